@@ -71,16 +71,19 @@ def boxes(folder: Path, backend: str, data: LabelledSet, calls: int) -> None:
 
     with edgetta.load(folder, backend, policy="single") as single:
         deadline = float(np.median(timed(single, 20, 100)[0]))
-    with edgetta.load(folder, backend, policy="two", deadline_ms=deadline) as classifier:
-        elapsed, answered = timed(classifier, 200, calls)
+        with edgetta.load(folder, backend, policy="two", deadline_ms=deadline) as classifier:
+            # A shared machine's speed drifts, so twenty boxes are timed all through the run too.
+            turns = [(timed(classifier, 200, 10), timed(single, 20, 1)) for _ in range(calls // 10)]
+    (elapsed, answered), (twenty, _) = map(np.hstack, zip(*turns, strict=True))
     row = [
         f"{deadline:.1f} ms",
         calls,
         f"{np.mean(elapsed > deadline):.2%}",
         f"{answered.mean():.1f}",
         f"{np.percentile(answered, 1):.0f}",
+        f"{np.mean(20 * deadline / twenty):.1f}",
     ]
-    header = ["Deadline", "Calls", "Late", "Boxes answered", "The same, 1st percentile"]
+    header = ["Deadline", "Calls", "Late", "Boxes answered", "1st percentile", "Boxes that fitted"]
     publish("speed.md", "boxes", table(header, [row]))
 
 

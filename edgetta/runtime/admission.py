@@ -98,7 +98,7 @@ class Admission:
     def _most_that_fit(self, most: int, idle_seconds: Callable[[int], float], left: float) -> int:
         fits, too_many, trial = 0, most + 1, most
         while too_many - fits > 1:
-            if self._costs.estimate(idle_seconds(trial)) <= left:
+            if self._costs.estimate(idle_seconds(trial), self._topping_up) <= left:
                 fits = trial
             else:
                 too_many = trial

@@ -13,6 +13,7 @@ Clock = Callable[[], float]
 
 _MEMORY = 64  # calls for which a slow run is remembered
 _MARGIN = 1.2  # the next run can be slower than every remembered one
+_SUDDEN = 2.0  # within one call, the machine very rarely slows by more than this
 _UNSEEN, _HISTORY = 1.25, 8  # the slowdown that is assumed until there are this many calls
 
 
@@ -36,9 +37,8 @@ class Costs:
     def __init__(self, timings: Mapping[str, Mapping[int, float]]) -> None:
         self.idle_seconds = lru_cache(maxsize=4096)(partial(_idle_seconds, timings))
         self._call = 0
-        self._worst = deque(
-            [(_HISTORY - _MEMORY, _UNSEEN)]
-        )  # (call, slowdown), slowdowns descending
+        # (call, slowdown), slowdowns descending
+        self._worst = deque([(_HISTORY - _MEMORY, _UNSEEN)])
 
     def next_call(self) -> None:
         self._call += 1
@@ -53,9 +53,15 @@ class Costs:
             self._worst.pop()
         self._worst.append((self._call, slowdown))
 
-    def estimate(self, idle_seconds: float) -> float:
-        """Seconds that work will very probably stay under, given what it took at load."""
-        return idle_seconds * self._worst[0][1] * _MARGIN
+    def estimate(self, idle_seconds: float, just_observed: bool = False) -> float:
+        """Seconds that work will very probably stay under, given what it took at load.
+
+        Straight after other work of the same kind, that work's pace says more than an old stall.
+        """
+        slowdown = self._worst[0][1] * _MARGIN
+        if just_observed:
+            slowdown = min(slowdown, self._worst[-1][1] * _SUDDEN)
+        return idle_seconds * slowdown
 
 
 def _idle_seconds(timings: Mapping[str, Mapping[int, float]], model: str, views: int) -> float:

@@ -106,3 +106,17 @@ def test_the_governor_gives_calls_of_200_boxes_what_it_gives_single_frames(limit
         rig = Rig(governor=Governor(limit))
         means.append(np.mean([rig.call(call) for call in stress.reshape(-1, boxes)]))
     assert means[1] == pytest.approx(means[0], rel=0.03) and max(means) <= limit * 1.01
+
+
+
+
+def test_an_old_stall_does_not_keep_later_boxes_from_the_time_that_is_left():
+    now, costs = [0.0], Costs({"main": {1: 1.0}})
+    costs.observe(1.0, 5.0)
+    admission, answered = Admission(STAGED, costs, lambda: now[0]), 0
+    admission.begin(20.0)
+    admission.first_passes_only = True
+    while count := admission.first_passes_that_fit(200 - answered, 0):
+        admission(0, count, None, 0.0)
+        now[0], answered = now[0] + count, answered + count
+    assert answered == 19
