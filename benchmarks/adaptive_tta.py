@@ -6,13 +6,17 @@ import sys
 import numpy as np
 
 from benchmarks.publish import publish, table
-from benchmarks.setups import SETUPS, bank, fitted, scored
+from benchmarks.setups import FULL_SIZE, SETUPS, SOME, bank, fitted, scored
 from edgetta.calibrate.papers.adaptive_tta import MIXES, Draw, fit_adaptive
 from edgetta.calibrate.problem import Problem
 from edgetta.calibrate.request import Request
 from edgetta.policy.presets import FIRST, FLIP, drawn, plain_mean
 
-FIGURES = {"figure_2": "resnet56-cifar10", "figure_3": "resnet56-cifar100", "figure_4": "aid"}
+FIGURES = {
+    "figure_2": "resnet56-cifar10",
+    "figure_3": "resnet56-cifar100",
+    "figure_4": "resnet18-aid",
+}
 DRAWS = 10
 POOL = 7  # random views of each type; a draw takes five of them, so that draws share passes
 
@@ -38,7 +42,10 @@ def figure(name: str) -> None:
         methods[mix.replace("-", " ").capitalize()] = fit_adaptive(Problem.of(val), val.rows, draws)
     rows = []
     for method, policies in methods.items():
-        briers = [scored(test, policy).top_label_brier for policy in policies]
+        briers = [
+            scored(test, policy, SOME if setup in FULL_SIZE else None).top_label_brier
+            for policy in policies
+        ]
         spread = f"{min(briers):.4f} to {max(briers):.4f}" if len(briers) > 1 else ""
         rows.append([method, len(policies[0].stages[0].views), f"{np.mean(briers):.4f}", spread])
     header = [setup.title, "Passes", "Top-label Brier", "Range over draws"]

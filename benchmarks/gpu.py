@@ -40,7 +40,8 @@ def bare_engine(bundle_path: Path) -> Callable[[np.ndarray], np.ndarray]:
     """The bundle's plan in CUDA graphs: normalised host images (n, 3, h, w) in, logits out."""
     backend = open_tensorrt(bundle_path)
     with backend.gpu.current():
-        graphs = {size: backend.network.record(size, lambda: None) for size in backend.batch_sizes}
+        network = backend.network
+        graphs = {n: network.record(n, network.full_size, lambda: None) for n in network.batches}
 
     def infer(batch: np.ndarray) -> np.ndarray:
         with backend.gpu.current():
@@ -80,13 +81,16 @@ def overheads(bundle_path: Path, backend: TensorRtBackend, runs: int) -> Iterato
     views = FIXED_VIEWS["ten-crop"]
     backend.set_frames(Regions([describe_array(FRAME)]), views)
     with backend.gpu.current():
-        kernels = graph_of(backend, partial(backend.views.enqueue, 10), _QUEUED)
+        kernels = graph_of(backend, partial(backend.lanes[None].kernels.enqueue, 10), _QUEUED)
         for _ in range(2):  # the second run finds its taps ready, as in a video
             backend.run(views, np.zeros(1, int))
         (queued,) = medians(runs, kernels)
         yield "View kernels, 10 views of a 720p frame", f"{queued / _QUEUED:.3f} ms", "under 0.1 ms"
 
-        bare = {n: graph_of(backend, partial(backend.network.enqueue, n)) for n in (1, 2, 4, 6, 10)}
+        bare = {
+            n: graph_of(backend, partial(backend.network.enqueue, n, backend.network.full_size))
+            for n in (1, 2, 4, 6, 10)
+        }
         for size, graph in bare.items():
             limit, ours = medians(runs, graph, stage_of(backend, views[:size]))
             measured = f"{ours / limit - 1:+.0%} ({ours:.3f} against {limit:.3f} ms)"
@@ -106,7 +110,9 @@ def overheads(bundle_path: Path, backend: TensorRtBackend, runs: int) -> Iterato
                 measured = f"{ours - limit:+.3f} ms ({ours:.3f} against {limit:.3f} ms)"
                 yield f"{title}, over the bare graph", measured, f"at most {target} ms"
             seeds, largest = itertools.count(), backend.batch_sizes[-1]
-            batch = graph_of(backend, partial(backend.network.enqueue, largest))
+            batch = graph_of(
+                backend, partial(backend.network.enqueue, largest, backend.network.full_size)
+            )
 
             def boxes() -> None:
                 classifier.predict_batch(FRAME, rois=random_boxes(FRAME, BOXES, next(seeds)).rois)

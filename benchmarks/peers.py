@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 
 import edgetta
 from benchmarks.publish import publish, table
-from benchmarks.setups import SETUPS, WORK, Setup, bundle_path, data_path, first_images, images
+from benchmarks.setups import R50, SETUPS, WORK, Setup, bundle_path, data_path, first_images, images
 from edgetta.backends.cpu import cpu_session
 from edgetta.bench.run import describe_system
 from edgetta.bundle.manifest import INPUT
@@ -104,7 +104,7 @@ def with_edgetta(folder: Path, backend: str, policy: str | None = None) -> Peer:
 
 
 def prepared(setup: Setup, precision: str, backend: str) -> Path:
-    """The set-up's model in this precision, with a 1.5-pass policy fitted in it."""
+    """The set-up's model in this precision, with policies of 1 and 1.5 passes fitted in it."""
     folder = bundle_path(setup)
     data: object = data_path(setup.splits.format("val"))
     if precision != "fp32":
@@ -115,18 +115,17 @@ def prepared(setup: Setup, precision: str, backend: str) -> Path:
             print(edgetta.Bundle.export(setup.model, folder, data=data, **options).exported)
     bundle = edgetta.Bundle(folder)
     if backend == "tensorrt" and not bundle.info().to_dict()["plans"]:
-        bundle.build()
-    if "default" not in bundle.policies:
-        bundle.calibrate(data, backend=backend)
+        bundle.build(sizes="all")
+    for name, budget in ("default", 1.5), ("one", 1.0):
+        if name not in bundle.policies:
+            bundle.calibrate(data, name=name, budget=budget, backend=backend)
     return folder
 
 
-def main(gpu: bool = False, frames: int = 100) -> None:
+def main(gpu: bool = False, frames: int = 200) -> None:
     """ResNet-18 in FP32 on the CPU or, with --gpu, ResNet-50 in FP16 on TensorRT."""
     torch.set_grad_enabled(False)
-    setup = (
-        replace(SETUPS["resnet50"], name="resnet50-224", size=224) if gpu else SETUPS["resnet18"]
-    )
+    setup = replace(SETUPS["resnet18"], name="resnet50", model=R50) if gpu else SETUPS["resnet18"]
     backend = "tensorrt" if gpu else "cpu"
     folder = prepared(setup, "fp16" if gpu else "fp32", backend)
     model = timm.create_model(setup.model, num_classes=100).eval()
@@ -152,6 +151,7 @@ def main(gpu: bool = False, frames: int = 100) -> None:
     ready = np.empty((1, 3, 224, 224), np.float32)
     peers |= {
         "Bare engine on a ready tensor": lambda _: (int(infer(ready).argmax()), 1),
+        "edgetta, 1-pass policy": with_edgetta(folder, backend, "one"),
         "edgetta, 1.5-pass policy": with_edgetta(folder, backend),
     }
     for views, policy, shown in (1, "single", "1 view"), (4, "tta-4", "4 views"):

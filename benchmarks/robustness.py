@@ -6,9 +6,11 @@ import numpy as np
 
 import edgetta
 from benchmarks.publish import publish, table
-from benchmarks.setups import SETUPS, bank, calibrated, images, scored
+from benchmarks.setups import SETUPS, TINY, Setup, bank, calibrated, images, scored
 from edgetta.bench.corrupt import KINDS, corrupted
+from edgetta.calibrate.fitter import Fitter
 from edgetta.calibrate.request import Request
+from edgetta.policy.presets import FIXED_VIEWS, plain_mean
 
 DRAWS = 20
 
@@ -17,27 +19,27 @@ def draws(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return [np.sort(np.random.default_rng(seed).choice(rows, size, False)) for seed in range(DRAWS)]
 
 
-def few_images() -> None:
-    def summary(gains: list[float]) -> str:
-        return f"{100 * np.mean(gains):+.2f} ({100 * min(gains):+.2f} to {100 * max(gains):+.2f})"
+def few_images_row(setup: Setup, size: int = 300) -> list[str]:
+    val, test = bank(setup, "val"), bank(setup, "test")
+    fit, rows = Fitter(Request(), val), test.rows[:1500]
+    scores = [scored(test, fit(part), rows) for part in draws(val.rows, size)]
+    gains = 100 * np.array([each.gain for each in scores])
+    return [
+        setup.title,
+        f"{gains.mean():+.2f} ({gains.min():+.2f} to {gains.max():+.2f})",
+        f"{np.mean([each.passes for each in scores]):.2f}",
+        f"{100 * scored(test, plain_mean(FIXED_VIEWS[setup.ten_views]), rows).gain:+.2f}",
+    ]
 
-    rows = []
-    for setup in SETUPS.values():
-        val = bank(setup, "val")
-        fits = [(Request().make_fit(val)(part), part) for part in draws(val.rows, 200)]
-        rest = [scored(val, policy, np.setdiff1d(val.rows, part)) for policy, part in fits]
-        test = "not run"
-        if setup.checkpoint:
-            test = summary([scored(bank(setup, "test"), policy).gain for policy, _ in fits])
-        passes = np.mean([scores.passes for scores in rest])
-        rows.append([setup.title, summary([s.gain for s in rest]), test, f"{passes:.2f}"])
-    header = ["", "Gain on the other `val` images", "Gain on `test`", "Passes"]
-    publish("accuracy.md", "few-images", table(header, rows))
+
+def few_images() -> None:
+    rows = list(map(few_images_row, [SETUPS["resnet18-aid"], *TINY]))
+    publish("accuracy.md", "few-images", table(["", "Gain", "Passes", "Ten-crop's gain"], rows))
 
 
 def drift(limit: float = 1.5, half: int = 1000) -> None:
     rows = []
-    for setup in (setup for setup in SETUPS.values() if setup.checkpoint):
+    for setup in TINY:
         folder, data = calibrated(setup, limit), images(setup, "test")
         for kind in KINDS:
             bad = corrupted(data.subset(np.arange(half, 2 * half)), kind, 3)

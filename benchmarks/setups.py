@@ -10,6 +10,7 @@ import numpy as np
 
 import edgetta
 from edgetta.bundle.read import MANIFEST, open_bundle
+from edgetta.calibrate.fitter import Fitter
 from edgetta.calibrate.request import Request
 from edgetta.data.sets import LabelledSet, open_set
 from edgetta.policy.presets import FIRST, plain_mean
@@ -34,38 +35,29 @@ class Setup:
     title: str
     model: str
     splits: str  # a path with {} for train, val or test
-    size: int
     scored: int  # test images
-    checkpoint: str | None = None  # its suffix; without one, a head is fitted on `trained` images
-    trained: int = 20_000
-
-    @property
-    def all_mixes(self) -> bool:
-        """Adaptive-TTA's brightness and contrast views are run on that paper's data sets alone."""
-        return self.checkpoint is not None or self.name == "aid"
+    checkpoint: str | None = None  # its suffix; without one, a head is fitted on `train`
 
     @property
     def ten_views(self) -> str:
         """Crops harm a model that was trained at the images' own size, so it gets shifts."""
-        return "ten-shift" if self.checkpoint else "ten-crop"
+        return "ten-shift" if self.model.startswith(R56) else "ten-crop"
 
 
 C10, C100 = "cifar10-{}.npz", "cifar100-{}.npz"
 R18, R50, R56 = "resnet18.a1_in1k", "resnet50.a1_in1k", f"{ROOT}/export/resnet56.py:cifar"
-DINO = f"{ROOT}/export/dinov2_small.py:backbone"
 SETUPS = {
     setup.name: setup
     for setup in [
-        Setup("resnet18", "ResNet-18, CIFAR-100", R18, C100, 224, 3000),
-        Setup("resnet56-cifar10", "ResNet-56, CIFAR-10", f"{R56}10", C10, 32, 3000, "th"),
-        Setup(
-            "resnet56-cifar100", "ResNet-56, CIFAR-100", f"{R56}100", C100, 32, 3000, "safetensors"
-        ),
-        Setup("resnet50", "ResNet-50, CIFAR-100", R50, C100, 96, 1000, trained=5000),
-        Setup("dinov2", "DINOv2-S, CIFAR-100", DINO, C100, 70, 1000, trained=5000),
-        Setup("aid", "ResNet-50, AID", R50, "aid/{}", 96, 1000),
+        Setup("resnet18", "ResNet-18, CIFAR-100", R18, C100, 3000),
+        Setup("resnet18-aid", "ResNet-18, AID", R18, "aid/{}", 1500, "safetensors"),
+        Setup("resnet56-cifar10", "ResNet-56, CIFAR-10", f"{R56}10", C10, 3000, "th"),
+        Setup("resnet56-cifar100", "ResNet-56, CIFAR-100", f"{R56}100", C100, 3000, "safetensors"),
     ]
 }
+FULL_SIZE, TINY = list(SETUPS.values())[:2], list(SETUPS.values())[2:]
+SOME = np.arange(1000)
+"""The test images that are scored where a method runs many views on each."""
 
 
 def bundle_path(setup: Setup) -> Path:
@@ -73,18 +65,16 @@ def bundle_path(setup: Setup) -> Path:
     if (folder / MANIFEST).exists():
         return folder
     if setup.checkpoint:
-        labels = np.load(data_path(setup.splits.format("val")))["classes"]
+        val = data_path(setup.splits.format("val"))
+        labels = (
+            sorted(path.name for path in val.iterdir()) if val.is_dir() else np.load(val)["classes"]
+        )
         weights = data_path(f"{setup.name}.{setup.checkpoint}")
         return edgetta.Bundle.export(setup.model, folder, checkpoint=weights, labels=labels).path
     checkpoint = WORK / f"{setup.name}.safetensors"
     if not checkpoint.exists():
-        edgetta.finetune(setup.model, _training_images(setup), checkpoint, input_size=setup.size)
+        edgetta.finetune(setup.model, data_path(setup.splits.format("train")), checkpoint)
     return edgetta.Bundle.export(setup.model, folder, checkpoint=checkpoint).path
-
-
-def _training_images(setup: Setup) -> object:
-    path = data_path(setup.splits.format("train"))
-    return path if path.is_dir() else first_images(path, setup.trained)
 
 
 def first_images(archive: Path, count: int) -> dict[str, np.ndarray]:
@@ -116,7 +106,7 @@ def bank(setup: Setup, split: str) -> Bank:
 def fitted(setup: Setup, request: Request) -> Policy:
     """What `edgetta calibrate` fits on the validation images."""
     images = bank(setup, "val")
-    return request.make_fit(images)(images.rows)
+    return Fitter(request, images)(images.rows)
 
 
 def scored(on: Bank, policy: Policy, rows: np.ndarray | None = None) -> Scores:
@@ -151,10 +141,4 @@ def signs_bundle(name: str = "resnet56-signs") -> edgetta.Bundle:
 
 def aid_bundle() -> edgetta.Bundle:
     """ResNet-18 with every layer fine-tuned on AID."""
-    folder = WORK / "resnet18-aid"
-    if not folder.exists():
-        labels = sorted(path.name for path in data_path("aid/train").iterdir())
-        edgetta.Bundle.export(
-            R18, folder, checkpoint=data_path("resnet18-aid.safetensors"), labels=labels
-        )
-    return edgetta.Bundle(folder)
+    return edgetta.Bundle(bundle_path(SETUPS["resnet18-aid"]))

@@ -159,11 +159,15 @@ class Bundle:
         precision: Precision | None = None,
         workspace_mb: int | None = None,
         quick: bool = False,
+        sizes: Size | None = None,
     ) -> "BuildResult":
-        """Build a TensorRT plan for this machine's GPU."""
+        """Build a TensorRT plan for this machine's GPU.
+
+        It covers the input sizes that the policies use, and `sizes`: "all", or a list.
+        """
         from edgetta.build import BuildResult, build_plans
 
-        return BuildResult(self.path, build_plans(self.path, precision, workspace_mb, quick))
+        return BuildResult(self.path, build_plans(self.path, precision, workspace_mb, quick, sizes))
 
     def calibrate(
         self,

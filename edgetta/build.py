@@ -16,10 +16,12 @@ from edgetta.backends.tensorrt.builder import Recipe, build_plan, recipes
 from edgetta.backends.tensorrt.library import installed_package, load_library
 from edgetta.backends.tensorrt.runner import LoadedPlan
 from edgetta.bundle.info import describe_plan
-from edgetta.bundle.manifest import Manifest, Model, Plan, Precision
+from edgetta.bundle.manifest import DEFAULT_POLICY, Manifest, Model, Plan, Precision
 from edgetta.bundle.read import StoredBundle, open_bundle
 from edgetta.bundle.write import amend, check_bundle_folder, describe
 from edgetta.errors import EdgettaError
+from edgetta.imaging.views import Size, size_name
+from edgetta.policy.schema import MAIN
 from edgetta.progress import progress
 from edgetta.results import Block, Result
 from edgetta.text import get_logger
@@ -58,6 +60,7 @@ def build_plans(
     precision: Precision | None = None,
     workspace_mb: int | None = None,
     quick: bool = False,
+    sizes: Any = None,
 ) -> list[Plan]:
     """Add a plan for each of the bundle's models, in place of any for the same target."""
     bundle = open_bundle(folder)
@@ -69,6 +72,8 @@ def build_plans(
     models = bundle.manifest.models
     for model in models.values():
         check_precision(bundle, model, precision)
+    covered = {name: _sizes_in_use(bundle.manifest, name) for name in models}
+    covered[MAIN] += _sizes_asked_for(models[MAIN], sizes)
     require_builder()
     device = None
     if reason := why_not("tensorrt"):
@@ -76,7 +81,9 @@ def build_plans(
     else:
         device = find_device()
     built = {
-        name: _build(bundle, model, precision or model.precision, device, workspace_mb, quick)
+        name: _build(
+            bundle, model, precision or model.precision, device, workspace_mb, quick, covered[name]
+        )
         for name, model in models.items()
     }
 
@@ -93,6 +100,29 @@ def build_plans(
     return [plan for plan, _ in built.values()]
 
 
+def _sizes_in_use(manifest: Manifest, name: str) -> list[Size]:
+    """The full size and those of the policies. The one that most frames run comes first."""
+    full = manifest.models[name].preprocessing.size
+    policies = sorted(manifest.policies.items(), key=lambda pair: pair[0] != DEFAULT_POLICY)
+    stages = [stage for _, fitted in policies for stage in fitted.policy.stages]
+    return [*(stage.size or full for stage in stages if stage.model == name), full]
+
+
+def _sizes_asked_for(model: Model, asked: Any) -> list[Size]:
+    """From "all", or from sizes as `info` names them, in a list or with commas between them."""
+    if asked is None:
+        return []
+    known = {size_name(size): size for size in (model.preprocessing.size, *model.other_sizes)}
+    text = ",".join(map(str, asked)) if isinstance(asked, list | tuple) else str(asked)
+    names = text.lower().replace(",", " ").split()
+    if names != ["all"] and not (names and known.keys() >= set(names)):
+        raise EdgettaError(
+            f"--sizes is {text!r}, and the model runs at {', '.join(known)}.",
+            "Give some of those, with commas between them, or all.",
+        )
+    return [size for name, size in known.items() if name in names or names == ["all"]]
+
+
 def _build(
     bundle: StoredBundle,
     model: Model,
@@ -100,8 +130,10 @@ def _build(
     device: Device | None,
     workspace_mb: int | None,
     quick: bool,
+    sizes: list[Size],
 ) -> tuple[Plan, bytes]:
     library = load_library()
+    others = tuple(size for size in model.other_sizes if size in sizes)
 
     def attempt(recipe: Recipe) -> bytes:
         with contextlib.ExitStack() as stack:
@@ -109,11 +141,10 @@ def _build(
             if device:
                 gpu = stack.enter_context(contextlib.closing(Gpu(device)))
                 stack.enter_context(gpu.current())
-            content = build_plan(library, device, bundle, model, recipe, workspace_mb, quick)
+            content = build_plan(library, device, bundle, model, recipe, workspace_mb, quick, sizes)
             if device:
-                check_probes(
-                    LoadedPlan(gpu, content, bundle, model, precision), bundle, model, precision
-                )
+                loaded = LoadedPlan(gpu, content, bundle, model, precision, others)
+                check_probes(loaded, bundle, model, precision, (None, *others))
         return content
 
     *faster, safest = recipes(library, model, precision)
@@ -129,7 +160,7 @@ def _build(
     target = library.name, *((device.name, device.sm_count) if device else ("", 0))
     tag = hashlib.sha256(repr(target).encode()).hexdigest()[:8]
     file = describe(f"{Path(graph.name).stem}.{tag}.plan", content)
-    return Plan(file, precision, recipe.graph.sha256, *target, checked=device is not None), content
+    return Plan(file, precision, recipe.graph.sha256, *target, device is not None, others), content
 
 
 def _target(plan: Plan) -> tuple[object, ...]:

@@ -40,7 +40,9 @@ class Dinov2Classifier(nn.Module):
         # Export runs the model before it traces it, so the graph gets a constant, not a Resize.
         if size not in self.positions:
             self.positions[size] = embeddings.interpolate_pos_encoding(tokens, *size).detach()
-        tokens = self.dinov2.encoder(tokens + self.positions[size]).last_hidden_state
+        tokens = self.dinov2.encoder(
+            tokens + self.positions[size].to(tokens.device)
+        ).last_hidden_state
         tokens = self.dinov2.layernorm(tokens)
         return self.head(torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1))
 

@@ -41,6 +41,16 @@ def val_set(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def thrifty(tmp_path_factory, val_set):
+    """A tiny bundle whose default policy starts small, to cost 0.8 passes. Copy it to change it."""
+    from tests.support import fit_policy, make_resizable_bundle
+
+    bundle = make_resizable_bundle(tmp_path_factory.mktemp("thrifty") / "bundle")
+    fit_policy(bundle, val_set, budget=0.8)
+    return bundle
+
+
+@pytest.fixture(scope="session")
 def calibrated(tmp_path_factory, val_set):
     """A tiny bundle whose default policy was fitted to two passes. Copy it before changing it."""
     from tests.support import fit_policy, make_bundle

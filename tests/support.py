@@ -15,7 +15,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 from edgetta.backends.cpu import cpu_session
 from edgetta.bundle.manifest import FEATURES, FORMAT_VERSION, INPUT, OUTPUT, Manifest, Model
-from edgetta.bundle.write import describe, update
+from edgetta.bundle.probes import logits_name, probe_inputs
+from edgetta.bundle.read import open_bundle
+from edgetta.bundle.write import describe, to_npz, update
 from edgetta.imaging.resample import normalise
 from edgetta.imaging.views import Preprocessing
 
@@ -85,6 +87,29 @@ def make_bundle_with_features(folder, **preprocessing):
     ).path
 
 
+def make_resizable_bundle(folder):
+    """`make_bundle`, behind a resize to 16 px, so that it takes views of any size."""
+    model = onnx.load_from_string(make_graph())
+    graph = model.graph
+    graph.node[0].input[0] = "resized"
+    resize = helper.make_node("Resize", [INPUT, "", "", "shape"], ["resized"], mode="linear")
+    graph.node.insert(0, resize)
+    graph.node.insert(0, helper.make_node("Concat", ["batch", "image"], ["shape"], axis=0))
+    graph.node.insert(0, helper.make_node("Shape", [INPUT], ["batch"], end=1))
+    graph.initializer.append(numpy_helper.from_array(np.array([3, 16, 16]), "image"))
+    for side, name in zip(graph.input[0].type.tensor_type.shape.dim[2:], "hw", strict=True):
+        side.dim_param = name
+    bundle = open_bundle(make_bundle(folder, graph=model.SerializeToString()))
+    main, sizes = bundle.manifest.main, ((16, 16), (8, 8), (12, 12), (20, 20))
+    probes, session = bundle.probes(main), cpu_session(model.SerializeToString())
+    for size in sizes[1:]:
+        inputs = probe_inputs(probes["images"], main.preprocessing, size)
+        probes[logits_name("fp32", size)] = session.run(None, {INPUT: inputs})[0]
+    file = describe("probes.npz", content := to_npz(probes))
+    main = replace(main, sizes=sizes, probes=file)
+    return update(folder, lambda m: replace(m, models={"main": main}), {file: content}).path
+
+
 def make_images(count, classes=4, size=16, seed=0):
     """Noisy copies of `templates` and their labels; `make_bundle`'s model gets most right."""
     rng = np.random.default_rng([seed, 2])
@@ -130,7 +155,6 @@ def run_cli(capsys, *arguments):
 
 
 def fit_policy(bundle, data, **request):
-    from edgetta.bundle.read import open_bundle
     from edgetta.calibrate.pipeline import calibrate
     from edgetta.calibrate.request import Request
     from edgetta.runtime.models import LoadedModels

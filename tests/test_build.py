@@ -1,4 +1,5 @@
 import importlib.util
+import shutil
 
 import numpy as np
 import onnx
@@ -17,7 +18,7 @@ from edgetta.export.graphs.checks import runner
 from edgetta.imaging.resample import normalise
 from tests.backends.cuda.fixtures import emulator, host_kernels, trt
 from tests.backends.cuda.models import conv_graph, make_conv_bundle
-from tests.support import make_bundle
+from tests.support import make_bundle, make_images, make_resizable_bundle
 
 __all__ = ["emulator", "host_kernels", "trt"]
 
@@ -155,3 +156,30 @@ def test_a_missing_builder_is_explained(monkeypatch, found, message):
     library.load_library.cache_clear()
     with pytest.raises(EdgettaError, match=message):
         require_builder()
+
+
+def test_a_plan_covers_the_policies_sizes_and_those_asked_for(thrifty, tmp_path, graph_as_plan):
+    folder, fresh = (
+        shutil.copytree(thrifty, tmp_path / "used"),
+        make_resizable_bundle(tmp_path / "new"),
+    )
+    used = {stage.size for stage in open_bundle(folder).manifest.policies["default"].policy.stages}
+    assert set(build_plans(folder)[0].other_sizes) == used - {None} != set()
+    asked = {None: [], "all": [8, 12, 20], "12, 16": [12], (20, 8): [8, 20], 8: [8]}
+    for sizes, sides in asked.items():
+        assert [side for side, _ in build_plans(fresh, sizes=sizes)[0].other_sizes] == sides
+    with pytest.raises(EdgettaError, match="the model runs at 16, 8, 12, 20"):
+        build_plans(fresh, sizes="10")
+
+
+@rtx_without_a_gpu
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
+def test_rtx_builds_one_plan_for_every_size(tmp_path, name, precision):
+    module = pytest.importorskip("timm").create_model(name, num_classes=4)
+    data = make_images(4, size=64) if precision == "int8" else None
+    bundle = edgetta.Bundle.export(
+        module, tmp_path / "b", labels=[f"{n}" for n in range(4)], precision=precision, data=data
+    )
+    (plan,) = bundle.build(sizes="all", quick=True).plans
+    assert len(plan.other_sizes) >= 4 and f"also at {plan.other_sizes[0][0]}," in str(bundle.info())

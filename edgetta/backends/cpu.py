@@ -1,5 +1,6 @@
 """The CPU backend: resampling, then ONNX Runtime."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from edgetta.imaging.frames import Frame
 from edgetta.imaging.quality import measure_quality
 from edgetta.imaging.resample import make_views
 from edgetta.imaging.sketch import sample
-from edgetta.imaging.views import View, fitted_as
+from edgetta.imaging.views import CropMode, View, fitted_as
 
 # Larger batches fall out of the cache and run slower per image.
 _BATCH_PIXELS = 224 * 224
@@ -56,9 +57,11 @@ class CpuBackend:
         threads = threads or usable_cores()
         self._session = cpu_session(bundle.read(model.graphs[precision]), threads)
         check_input_size(bundle, model, self._session.get_inputs()[0].shape[1:])
-        self._preprocessing = self._fitted = with_pass_order(model.preprocessing)
-        _, height, width = model.preprocessing.input_size
-        self._batch = max(1, _BATCH_PIXELS // (height * width))
+        self._preprocessing, self.other_sizes = (
+            with_pass_order(model.preprocessing),
+            model.other_sizes,
+        )
+        self._fit: CropMode | None = None
         self._frames: Sequence[Frame] = ()
         self.precision: Precision = precision
         self.fingerprint = f"cpu {model.graphs[precision].sha256}"
@@ -74,26 +77,26 @@ class CpuBackend:
 
     def set_frames(self, regions: Regions, views: tuple[View, ...]) -> None:
         _check_on_host(regions)
-        self._frames, self._fitted = regions.each(), fitted_as(self._preprocessing, regions.fit)
+        self._frames, self._fit = regions.each(), regions.fit
 
     def run(self, views: tuple[View, ...], rows: np.ndarray, inspect: bool = False) -> np.ndarray:
         frames = [self._frames[row] for row in rows.tolist()]
+        settings = fitted_as(self._preprocessing, self._fit, views[0].size)
+        most = max(1, 3 * _BATCH_PIXELS // math.prod(settings.input_size))
+        held = max(1, most // len(views))  # frames whose views are in memory at once
         parts: list[np.ndarray] = []
-        held = max(1, self._batch // len(views))  # frames whose views are in memory at once
         for start in range(0, len(frames), held):
             some = frames[start : start + held]
-            inputs = np.empty((len(some) * len(views), *self._fitted.input_size), np.float32)
+            inputs = np.empty((len(some) * len(views), *settings.input_size), np.float32)
             for index, frame in enumerate(some):
-                make_views(frame, views, self._fitted, inputs[index * len(views) :][: len(views)])
-            for at in range(0, len(inputs), self._batch):
-                batch = inputs[at : at + self._batch]
+                make_views(frame, views, settings, inputs[index * len(views) :][: len(views)])
+            for at in range(0, len(inputs), most):
+                batch = inputs[at : at + most]
                 found = self._session.run(
                     [OUTPUT, FEATURES] if inspect else [OUTPUT], {INPUT: batch}
                 )
                 parts += (
-                    [np.hstack([*found, measure_quality(batch, self._fitted)])]
-                    if inspect
-                    else found
+                    [np.hstack([*found, measure_quality(batch, settings)])] if inspect else found
                 )
         logits = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return logits.reshape(len(frames), len(views), -1)

@@ -9,7 +9,7 @@ from edgetta.bundle.manifest import Model, Precision
 from edgetta.bundle.read import StoredBundle
 from edgetta.errors import EdgettaError
 from edgetta.imaging.boxes import Regions
-from edgetta.imaging.views import View
+from edgetta.imaging.views import Size, View
 
 
 class Backend(Protocol):
@@ -20,6 +20,7 @@ class Backend(Protocol):
     fingerprint: str  # differs whenever the logits could; keys the logit bank
     details: dict[str, str]  # "hardware", then versions and settings, to show beside timings
     stream: int | None  # the CUDA stream that reads device frames
+    other_sizes: tuple[Size, ...]  # the input sizes that it can run, beside the full one
     batch_sizes: tuple[int, ...]
     """Ascending. A run costs as much as its `split` into these; (1,) means cost is linear."""
 
@@ -38,7 +39,8 @@ class Backend(Protocol):
     def run(self, views: tuple[View, ...], rows: np.ndarray, inspect: bool = False) -> np.ndarray:
         """Logits (rows, views, classes) as float32, owned by the caller. `rows` index regions.
 
-        With `inspect`, each view's logits are followed by its features and then by its `QUALITY`.
+        The views have one size. With `inspect`, each view's logits are followed by its features
+        and then by its `QUALITY`.
         """
 
     def sample(self, regions: Regions) -> np.ndarray:
@@ -63,6 +65,8 @@ def split(count: int, sizes: Sequence[int]) -> list[int]:
 def check_input_size(bundle: StoredBundle, model: Model, found: Sequence[object]) -> None:
     """`found` is the channels, height and width that the graph takes; a name means any size."""
     stated = model.preprocessing.input_size
+    if model.sizes:
+        found = 3, *model.sizes[0]
     if any(isinstance(a, int) and a != b for a, b in zip(found, stated, strict=False)):
         raise EdgettaError(
             f"The manifest in {bundle.path} gives an input_size of {stated}, but the model takes "

@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
-from edgetta.bundle.manifest import DEFAULT_POLICY, Fitted, Plan
+from edgetta.bundle.manifest import DEFAULT_POLICY, Fitted, Model, Plan
 from edgetta.bundle.read import StoredBundle
+from edgetta.imaging.views import size_name
 from edgetta.policy.words import describe_policy, describe_preprocessing
 from edgetta.results import Block, Grid, Result
 from edgetta.text import some
@@ -35,6 +36,7 @@ class BundleInfo(Result):
             ("model", " and ".join(each.source for each in manifest.models.values())),
             ("format", str(manifest.format_version)),
             ("input", describe_preprocessing(settings)),
+            ("other input sizes", describe_sizes(model)),
             ("resize filter", settings.interpolation),
             ("mean, std", f"{settings.mean}, {settings.std}"),
             ("precisions", ", ".join(model.graphs)),
@@ -52,6 +54,7 @@ class BundleInfo(Result):
             "model": manifest.main.source,
             "labels": manifest.labels,
             "preprocessing": msgspec.to_builtins(manifest.main.preprocessing),
+            "other_sizes": manifest.main.other_sizes,
             "precisions": list(manifest.main.graphs),
             "plans": msgspec.to_builtins(manifest.main.plans),
             "policies": {
@@ -67,9 +70,16 @@ class BundleInfo(Result):
         }
 
 
+def describe_sizes(model: Model) -> str:
+    if model.other_sizes:
+        return ", ".join(map(size_name, model.other_sizes))
+    return f"none, since {model.why_one_size or 'an earlier edgetta exported it; export it again'}"
+
+
 def describe_plan(plan: Plan) -> str:
     state = "checked against the model" if plan.checked else "to be checked when it is loaded"
-    return f"{plan.precision}, {plan.tensorrt}, for {plan.gpu or 'RTX GPUs'}; {state}"
+    sizes = f", also at {', '.join(map(size_name, plan.other_sizes))} px" * bool(plan.other_sizes)
+    return f"{plan.precision}, {plan.tensorrt}, for {plan.gpu or 'RTX GPUs'}{sizes}; {state}"
 
 
 def _in_words(fitted: Fitted, labels: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
-from edgetta.imaging.views import Preprocessing
+from edgetta.imaging.views import Preprocessing, Size, View
 from edgetta.policy.schema import MAIN, Policy, Term
 
 FORMAT_VERSION = 2
@@ -39,13 +39,15 @@ class Plan(Struct, frozen=True, forbid_unknown_fields=True):
     gpu: str  # empty when built where there was no GPU
     sm_count: int
     checked: bool  # against the probes when built; otherwise `load` checks it
+    other_sizes: tuple[Size, ...] = ()  # that it runs at, beside the model's full size
 
 
 class Model(Struct, frozen=True, forbid_unknown_fields=True):
     """One network, in each form that the bundle holds.
 
     `probes` is an .npz of `images` (n, height, width, 3 uint8, already at the input size) and their
-    FP32 `logits`; it also has `logits_int8` when there is an INT8 graph.
+    FP32 `logits`; it also has `logits_int8` when there is an INT8 graph. `bundle.probes` says how
+    they serve for the other sizes.
     """
 
     source: str
@@ -56,10 +58,16 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True):
     plans: tuple[Plan, ...] = ()  # oldest first
     features: int = 0  # the width of every graph's second output; 0 if there is none
     int8_fp16: File | None = None  # the INT8 graph with its other layers in FP16, at opset 19
+    sizes: tuple[Size, ...] = ()  # if its graphs run at several: the full size, then the others
+    why_one_size: str = ""  # what `export` found, if they do not
 
     def __post_init__(self) -> None:
         if not {"fp32", self.precision} <= self.graphs.keys():
             raise ValueError(f"a model needs its fp32 and {self.precision} graphs")
+
+    @property
+    def other_sizes(self) -> tuple[Size, ...]:
+        return self.sizes[1:]
 
     @property
     def files(self) -> list[File]:
@@ -105,6 +113,9 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"policy {name!r} has checks, but the model has no features")
             if any(stage.model not in self.models for stage in fitted.policy.stages):
                 raise ValueError(f"policy {name!r} uses a model that is not in the bundle")
+            for stage in fitted.policy.stages:
+                if stage.size not in (None, *self.models[stage.model].other_sizes):
+                    raise ValueError(f"policy {name!r} uses a size that its model does not have")
 
     @property
     def main(self) -> Model:
@@ -126,7 +137,9 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
 
 _ADDED_IN_FORMAT_2: dict[type, tuple[str, ...]] = {
     Preprocessing: ("pass_order",),
-    Model: ("int8_fp16", "features"),
+    View: ("size",),
+    Plan: ("other_sizes",),
+    Model: ("int8_fp16", "features", "sizes", "why_one_size"),
     Fitted: ("stage_shares", "checks"),
     Policy: ("fit", "target_accuracy", "accept_cut_short_above", "costs", "stream"),
     Term: ("temperature",),

@@ -11,7 +11,8 @@ from edgetta.calibrate.papers.adaptive_tta import MIXES, draw, fit_adaptive
 from edgetta.calibrate.papers.sa_tts import PROBE_PASSES, SECOND, TIERS, fit_sa_tts
 from edgetta.calibrate.problem import Problem
 from edgetta.calibrate.staged.budget import Budget
-from edgetta.calibrate.staged.fit import fit_staged, tempered_mean
+from edgetta.calibrate.staged.fit import best_view, fit_staged
+from edgetta.calibrate.staged.stages import tempered_mean
 from edgetta.imaging.views import View
 from edgetta.policy.presets import FIXED_VIEWS
 from edgetta.policy.schema import Policy
@@ -57,11 +58,11 @@ def _tempered(views: tuple[View, ...]) -> Preset:
 
 
 def _best_view(problem: Problem, rows: np.ndarray, _: Budget, keep_label: bool) -> Policy:
-    return fit_staged(problem, rows, Budget(1.0), keep_label)
+    return best_view(problem, rows, keep_label)
 
 
 PRESETS = {
-    STAGED: Preset(fit_staged),
+    STAGED: Preset(fit_staged, least_passes=0),
     "sa-tts": _sa_tts(*TIERS),
     "sa-tts-4-tiers": _sa_tts(*TIERS, "ten-crop"),
     "sa-tts-stable": _sa_tts(*TIERS, early_stop=True),

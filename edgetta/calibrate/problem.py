@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgetta.calibrate.staged.candidates import Candidates, candidates
 from edgetta.data.folds import independent_samples
 from edgetta.imaging.views import Preprocessing, View
 from edgetta.policy.decide import Fetch
@@ -20,19 +21,23 @@ class Problem:
     labels: np.ndarray
     classes: int
     preprocessing: Preprocessing
+    candidates: Candidates
     costs: tuple[float, ...] = ()  # of missing each class
     samples: np.ndarray | None = None  # as from `independent_samples`; by default, all differ
+    careful: bool = False  # checks will read the first view, so it should show all that it can
 
     @staticmethod
-    def of(bank: Bank, costs: tuple[float, ...] = ()) -> "Problem":
+    def of(bank: Bank, costs: tuple[float, ...] = (), careful: bool = False) -> "Problem":
         preprocessing = bank.engine.bundle.manifest.main.preprocessing
         return Problem(
             bank.logits,
             bank.data.labels,
             bank.classes,
             preprocessing,
+            candidates(preprocessing, bank.engine.main.other_sizes),
             costs,
             independent_samples(bank.data),
+            careful,
         )
 
     def log_probs(self, views: tuple[View, ...], rows: np.ndarray) -> np.ndarray:

@@ -1,32 +1,21 @@
 """What `calibrate` is asked for."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from msgspec.structs import replace
-
 from edgetta.bundle.manifest import DEFAULT_POLICY, Manifest
-from edgetta.calibrate.papers.sa_tts import SECOND
 from edgetta.calibrate.presets import ENSEMBLE, PRESETS, STAGED
-from edgetta.calibrate.problem import Problem
-from edgetta.calibrate.staged.budget import Budget, measure_budget, relative_cost
 from edgetta.data.names import match
 from edgetta.errors import EdgettaError
 from edgetta.imaging.views import CropMode
 from edgetta.policy.presets import FIXED_VIEWS
-from edgetta.policy.schema import Policy
-from edgetta.replay.bank import Bank
 from edgetta.text import encodable, some
 
 _MOST_COST = 1_000_000
-
-Fit = Callable[[np.ndarray], Policy]
-"""Fits a policy on these rows of a bank."""
 
 
 @dataclass(frozen=True)
@@ -69,10 +58,11 @@ class Request:
             if share is not None and not 0 < share < 1:
                 raise EdgettaError(f"{flag} is {share:g}.", "Give a fraction between 0 and 1.")
         least = PRESETS[self.preset].least_passes
-        if self.budget is not None and not least <= self.budget < math.inf:
+        if self.budget is not None and not (self.budget > 0 and least <= self.budget < math.inf):
+            bound = f"at least {least}" if least else "over 0"
             raise EdgettaError(
                 f"--budget is {self.budget:g}.",
-                f"The {self.preset} preset needs a finite number of passes, at least {least}.",
+                f"The {self.preset} preset needs a finite number of passes, {bound}.",
             )
         if self.budget_ms is not None:
             if self.budget is not None or self.preset != STAGED:
@@ -87,19 +77,6 @@ class Request:
     @property
     def passes(self) -> float:
         return self.budget or PRESETS[self.preset].default_passes
-
-    def make_fit(self, bank: Bank) -> Fit:
-        """The preset's method, bound to these images and to a budget measured on them."""
-        if self.budget_ms:
-            budget = measure_budget(bank, self.budget_ms)
-        else:
-            second_cost = relative_cost(bank, SECOND) if self.second else 1.0
-            budget = Budget(self.passes, second_model_cost=second_cost)
-        problem = Problem.of(bank, self.class_costs(bank.engine.bundle.manifest))
-        method = PRESETS[self.preset].fit
-        return lambda rows: replace(
-            method(problem, rows, budget, self.keep_label), fit=self.fit, costs=problem.costs
-        )
 
     def class_costs(self, manifest: Manifest) -> tuple[float, ...]:
         try:

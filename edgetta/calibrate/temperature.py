@@ -8,9 +8,8 @@ from edgetta.replay.bank import chunks
 _RANGE = (0.02, 50.0)  # of the inverse temperature
 
 
-def losses(scores: np.ndarray, labels: np.ndarray, temperature: float) -> np.ndarray:
-    """Each image's negative log-likelihood."""
-    return -log_softmax(scores / temperature)[np.arange(len(labels)), labels]
+def is_at_limit(temperature: float) -> bool:
+    return not 1.05 * _RANGE[0] < 1 / temperature < _RANGE[1] / 1.05
 
 
 def fit_temperature(

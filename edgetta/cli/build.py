@@ -18,6 +18,15 @@ def build(
     quick: Annotated[
         bool, Option("--quick", help="Build several times sooner, for a slightly slower plan.")
     ] = False,
+    sizes: Annotated[
+        str | None,
+        Option(
+            "--sizes",
+            metavar="SIZES",
+            help="Input sizes to cover beside those that the policies use: all, or a list such as "
+            "160,192. calibrate can then choose among them.",
+        ),
+    ] = None,
 ) -> None:
     """Compile the model for this GPU with TensorRT.
 

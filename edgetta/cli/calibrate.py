@@ -29,7 +29,11 @@ def calibrate(
     ],
     budget: Annotated[
         float | None,
-        Option(metavar="PASSES", help="The most passes a frame, on average; 1.5 by default."),
+        Option(
+            metavar="PASSES",
+            help="The most passes a frame, on average; 1.5 by default. A smaller view costs "
+            "its share of a pass, so this may be under 1.",
+        ),
     ] = None,
     budget_ms: Annotated[
         float | None,

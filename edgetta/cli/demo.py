@@ -1,11 +1,9 @@
-"""The main job from end to end, on scikit-learn's handwritten digits."""
+"""The main job from end to end, on handwritten digits."""
 
 import shlex
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
-from PIL import Image
 from typer import Option
 
 from edgetta.cli.bench import bench
@@ -13,10 +11,9 @@ from edgetta.cli.calibrate import calibrate
 from edgetta.cli.export import export
 from edgetta.cli.finetune import finetune
 from edgetta.cli.output import say
-from edgetta.errors import require
+from edgetta.data import digits
 
-_MODEL, _SIZE = "resnet18.a1_in1k", "64"
-_SPLITS = {"train": 600, "val": 400, "test": 500}
+MODEL = "resnet18.a1_in1k"
 
 
 def demo(
@@ -26,35 +23,28 @@ def demo(
 ) -> None:
     """Run the whole job on handwritten digits.
 
-    It fine-tunes, exports, calibrates and benches a ResNet-18, and shows each command.
+    It teaches a ResNet-18 to read digits on tags that pass a camera, and shows each command. It
+    ends with a stream on moving tags, and a report on still ones.
 
     \b
     Example:
       edgetta demo
     """
-    digits, bundle = output / "digits", output / "demo"
-    checkpoint = digits / "head.safetensors"
-    _write_digits(digits)
-    _show("finetune", _MODEL, "--data", digits / "train", "--input-size", _SIZE, "-o", checkpoint)
-    finetune(_MODEL, digits / "train", checkpoint, input_size=_SIZE)
-    _show("export", _MODEL, "--checkpoint", checkpoint, "-o", bundle)
-    export(_MODEL, bundle, checkpoint)
-    _show("calibrate", "--engine", bundle, "--data", digits / "val")
-    calibrate(bundle, digits / "val")
-    _show("bench", "--engine", bundle, "--data", digits / "test")
-    bench([bundle], digits / "test")
+    images, bundle, report = output / "tags", output / "demo", output / "demo.html"
+    checkpoint, size = images / "head.safetensors", str(digits.SIDE)
+    digits.write_digits(images)
+    _show("finetune", MODEL, "--data", images / "train", "--input-size", size, "-o", checkpoint)
+    finetune(MODEL, images / "train", checkpoint, input_size=size)
+    _show("export", MODEL, "--checkpoint", checkpoint, "-o", bundle)
+    export(MODEL, bundle, checkpoint)
+    _show("calibrate", "--engine", bundle, "--data", images / "val")
+    calibrate(bundle, images / "val")
+    _show("bench", "--engine", bundle, "--data", images / "tracks.csv", "--stream")
+    bench([bundle], images / "tracks.csv", stream=True)
+    _show("bench", "--engine", bundle, "--data", images / "test", "--report", report)
+    bench([bundle], images / "test", report=report)
 
 
 def _show(*words: object) -> None:
     say("")
     say(f"$ edgetta {shlex.join(map(str, words))}")
-
-
-def _write_digits(folder: Path) -> None:
-    digits = require("sklearn.datasets", "export").load_digits()
-    order = iter(np.random.default_rng(0).permutation(len(digits.target)))
-    for split, count in _SPLITS.items():
-        for _, index in zip(range(count), order, strict=False):
-            path = folder / split / str(digits.target[index]) / f"{index}.png"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray((digits.images[index] * 255 / 16).round().astype(np.uint8)).save(path)

@@ -1,18 +1,24 @@
 """Any model as a checked FP32 graph, before its classes are named or anything is written."""
 
+import contextlib
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 
+from edgetta.bundle.probes import probe_inputs
 from edgetta.data.names import check_class_count
+from edgetta.errors import EdgettaError
 from edgetta.export.graphs.checks import Run, check_graph, check_outputs, runner, serialise
 from edgetta.export.graphs.ends import give_logits, output_kind, probabilities, take_rgb
 from edgetta.export.graphs.foreign import open_foreign
 from edgetta.export.options import ExportOptions, Row
 from edgetta.export.original import Original
 from edgetta.export.probes import probe_images
-from edgetta.imaging.resample import normalise
-from edgetta.imaging.views import Preprocessing
+from edgetta.export.sizes import Resizable, agreeing_sizes, answers_by_size
+from edgetta.imaging.views import Preprocessing, Size
 from edgetta.progress import progress
 
 _CHECK_IMAGES = 10
@@ -28,6 +34,19 @@ class Candidate:
     rows: list[Row]
     original: Original
     original_gives: str  # "logits" or "probabilities"
+    other_sizes: tuple[Size, ...]
+    why_one_size: str
+
+    def inputs(self, size: Size | None = None) -> np.ndarray:
+        return probe_inputs(self.probes, self.preprocessing, size)
+
+
+class _Graph(NamedTuple):
+    model: ir.Model
+    content: bytes
+    run: Run
+    error: float  # against the original, at the full size
+    other_sizes: tuple[Size, ...] = ()
 
 
 def open_original(options: ExportOptions) -> Original:
@@ -41,20 +60,40 @@ def open_original(options: ExportOptions) -> Original:
 def make_candidate(options: ExportOptions) -> Candidate:
     original = open_original(options)
     preprocessing, order = original.preprocessing, options.channel_order
-    probes = probe_images(_CHECK_IMAGES, *preprocessing.input_size[1:])
-    inputs = normalise(probes, preprocessing)
-    expected = original.run(in_own_order(inputs, options))
+    probes = probe_images(_CHECK_IMAGES, *preprocessing.size)
+    inputs = partial(probe_inputs, probes, preprocessing)
+    expected = original.run(in_own_order(inputs(None), options))
     width = expected.shape[1]
     classes = 2 if width == 1 else width
     check_class_count(classes, "The model", least=2)
     check_outputs(expected)
-    with progress("Writing and checking the graph"):
-        model = original.convert(in_own_order(inputs, options), expected)
+
+    def written(source: Original | Resizable) -> _Graph:
+        model = source.convert(in_own_order(inputs(None), options), expected)
         if order == "bgr":
             take_rgb(model)
-        graph = serialise(model, width)
-        run = runner(graph)
-        error = check_graph(run, inputs, expected, original.name)
+        run = runner(content := serialise(model, width))
+        return _Graph(model, content, run, check_graph(run, inputs(None), expected, original.name))
+
+    def written_for_any_size(source: Resizable) -> _Graph:
+        answers = answers_by_size(
+            source.run, source.sizes, lambda size: in_own_order(inputs(size), options), width
+        )
+        if not answers:
+            raise EdgettaError("the model fails at other sizes")
+        with contextlib.suppress(EdgettaError):
+            graph = written(source)
+            branches = any(True for _ in graph.model.graph.subgraphs())  # FP16 and INT8 take none
+            if not branches and (sizes := agreeing_sizes(graph.run, answers, inputs)):
+                return graph._replace(other_sizes=sizes)
+        raise EdgettaError("the model's code builds its input size into the ONNX graph")
+
+    with progress("Writing and checking the graph"):
+        try:
+            found, why_one_size = written_for_any_size(original.resizable()), ""
+        except EdgettaError as obstacle:
+            why_one_size = obstacle.cause
+        model, graph, run, error, sizes = written(original) if why_one_size else found
         outputs = output_kind(model, expected, options)
         kind = outputs[1]
         if (kind, width) != ("logits", classes):
@@ -62,14 +101,18 @@ def make_candidate(options: ExportOptions) -> Candidate:
             graph = serialise(model, classes)
             run = runner(graph)
             wanted = probabilities(expected, kind)
-            check_graph(lambda batch: probabilities(run(batch)), inputs, wanted, original.name)
+            check_graph(
+                lambda batch: probabilities(run(batch)), inputs(None), wanted, original.name
+            )
     rows = [
         *original.rows,
         ("channel order", (order or "rgb").upper(), "--channel-order" if order else "default"),
         outputs,
         ("check", f"within {error:.1e}", f"the ONNX graph's scores against {original.name}'s"),
     ]
-    return Candidate(graph, run, preprocessing, probes, classes, rows, original, kind)
+    return Candidate(
+        graph, run, preprocessing, probes, classes, rows, original, kind, sizes, why_one_size
+    )
 
 
 def in_own_order(inputs: np.ndarray, options: ExportOptions) -> np.ndarray:

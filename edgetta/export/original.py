@@ -9,6 +9,7 @@ import onnx_ir as ir
 from edgetta.export.classes import Naming
 from edgetta.export.graphs.checks import Run
 from edgetta.export.options import Row
+from edgetta.export.sizes import Resizable
 from edgetta.imaging.views import Preprocessing
 
 
@@ -20,6 +21,8 @@ class Original:
     run: Run
     convert: Callable[[np.ndarray, np.ndarray], ir.Model]
     """(inputs, the scores that `run` gives them) -> a graph with a bundle's input and output."""
+    resizable: Callable[[], Resizable]
+    """Raises an `EdgettaError` whose cause says why, if it is known to take one size alone."""
     naming: Naming | None = None  # the class names that came with the model or its checkpoint
     digests: bytes = b""  # of the training images, end to end
     other_weights: dict[str, Run] = field(default_factory=dict)  # those that were not taken

@@ -14,26 +14,20 @@ from edgetta.errors import EdgettaError, require
 from edgetta.export.candidate import Candidate, in_own_order, make_candidate
 from edgetta.export.classes import Naming, check_label_options, possible_namings, settle
 from edgetta.export.commit import commit
-from edgetta.export.graphs.checks import Run, check_graph, runner, serialise
-from edgetta.export.graphs.editing import simplified
+from edgetta.export.graphs.checks import Run
 from edgetta.export.graphs.ends import probabilities
-from edgetta.export.graphs.features import with_features
-from edgetta.export.graphs.fp16 import FP16_SCALES_OPSET, int8_with_fp16, to_fp16
-from edgetta.export.graphs.int8 import to_int8
 from edgetta.export.options import ExportOptions, ExportResult, Row
-from edgetta.export.scoring import balance_rows, batches, predict
+from edgetta.export.precisions import MIXED, make_graphs
+from edgetta.export.scoring import balance_rows, predict
 from edgetta.imaging.filters import with_pass_order
-from edgetta.imaging.resample import normalise
+from edgetta.imaging.views import size_name
 from edgetta.policy.schema import MAIN
 from edgetta.policy.words import describe_preprocessing
-from edgetta.progress import progress
 from edgetta.replay.chance import check_above_chance
 from edgetta.replay.metrics import balanced_accuracy, class_scores
 from edgetta.text import get_logger
 
 log = get_logger(__name__)
-
-_RANGE_IMAGES = 200
 
 
 def export_bundle(options: ExportOptions) -> ExportResult:
@@ -60,42 +54,20 @@ def export_bundle(options: ExportOptions) -> ExportResult:
         data = data.aligned(naming.labels, naming.aliases)
     rows = [*candidate.rows, ("classes", str(candidate.classes), naming.origin), *scores]
 
-    inputs = normalise(candidate.probes, candidate.preprocessing)
-    graphs: dict[Precision, bytes] = {"fp32": candidate.graph}
-    probes = {"images": candidate.probes, "logits": candidate.run(inputs)}
-    scored = np.arange(0 if data is None else len(data))
-    if precision == "fp16":
-        with progress("Converting to FP16"):
-            graphs["fp16"] = serialise(
-                to_fp16(simplified(candidate.graph), inputs), candidate.classes
-            )
-        error = check_graph(
-            runner(graphs["fp16"], "fp16"), inputs, probes["logits"], "fp32", "fp16"
-        )
-        rows.append(("check fp16", f"within {error:.1e}", "its scores against the FP32 graph's"))
-    elif precision == "int8" and data is not None:
-        graphs["int8"], scored = _quantise(candidate, data)
-        probes["logits_int8"] = runner(graphs["int8"])(inputs)
-    if precision != "fp32" and data is not None and predicted is not None:
-        rows.append(
-            _loss(candidate, graphs[precision], precision, data.subset(scored), predicted[scored])
-        )
-
-    named = {
-        "model.onnx" if name == "fp32" else f"model.{name}.onnx": g for name, g in graphs.items()
-    }
-    if precision == "int8":
-        mixed = int8_with_fp16(graphs["int8"], inputs)
-        named["model.int8-fp16.onnx"] = serialise(mixed, candidate.classes, FP16_SCALES_OPSET)
-    extended, widths = zip(
-        *(with_features(graph, inputs[:2]) for graph in named.values()), strict=True
+    made = make_graphs(candidate, precision, data, predicted)
+    why_one_size = candidate.why_one_size or (
+        "" if made.other_sizes else f"its {precision} graph is wrong at other sizes"
     )
-    features = widths[0] if len(set(widths)) == 1 else 0
-    if features:
-        named = dict(zip(named, extended, strict=True))
-    origin = "what the last layer reads, for" if features else "no last layer was found, so no"
-    rows.append(("features", str(features), f"{origin} calibrate --reject-unknown"))
-
+    origin = "what the last layer reads, for" if made.features else "no last layer was found, so no"
+    rows += [
+        *made.rows,
+        ("features", str(made.features), f"{origin} calibrate --reject-unknown"),
+        (
+            "other input sizes",
+            ", ".join(map(size_name, made.other_sizes)) or "none",
+            why_one_size or f"each checked against {candidate.original.name}",
+        ),
+    ]
     contents: dict[File, bytes] = {}
 
     def keep(name: str, content: bytes) -> File:
@@ -103,15 +75,20 @@ def export_bundle(options: ExportOptions) -> ExportResult:
         contents[file] = content
         return file
 
-    files = [keep(name, graph) for name, graph in named.items()]
+    files = {
+        name: keep("model.onnx" if name == "fp32" else f"model.{name}.onnx", graph)
+        for name, graph in made.contents.items()
+    }
     model = Model(
         source,
         with_pass_order(candidate.preprocessing),
-        dict(zip(graphs, files, strict=False)),
-        keep("probes.npz", to_npz(probes)),
+        {"fp32": files["fp32"], precision: files[precision]},
+        keep("probes.npz", to_npz(made.probes)),
         precision,
-        features=features,
-        int8_fp16=files[2] if precision == "int8" else None,
+        features=made.features,
+        int8_fp16=files.get(MIXED),
+        sizes=(candidate.preprocessing.size, *made.other_sizes) if candidate.other_sizes else (),
+        why_one_size=why_one_size,
     )
     training = (
         keep("training-images.bin", candidate.original.digests)
@@ -153,39 +130,3 @@ def _score(
             log.warning(message, weights, 100 * theirs, 100 * own)
     check_above_chance(predicted, truth, candidate.classes, independent_samples(data))
     return naming, rows, predicted
-
-
-def _quantise(candidate: Candidate, data: LabelledSet) -> tuple[bytes, np.ndarray]:
-    """The INT8 graph, and the images that had no part in its ranges."""
-    order = np.random.RandomState(0).permutation(len(data))
-    count = min(_RANGE_IMAGES, len(data) // 2)
-    ranged = data.subset(order[:count])
-    model = to_int8(
-        candidate.graph, lambda: batches(ranged, candidate.preprocessing, "INT8 ranges"), count
-    )
-    return serialise(model, candidate.classes), np.sort(order[count:])
-
-
-def _loss(
-    candidate: Candidate, graph: bytes, precision: str, data: LabelledSet, before: np.ndarray
-) -> Row:
-    """Top-1 in a lower precision, against FP32's on the same images."""
-    predicted = predict(
-        runner(graph, precision), data, candidate.preprocessing, f"Scoring {precision}"
-    )
-    accuracy = float(np.mean(predicted == data.labels))
-    lost = 100 * (np.mean(before == data.labels) - accuracy)
-    worst = max(
-        lost,
-        100 * (balanced_accuracy(before, data.labels) - balanced_accuracy(predicted, data.labels)),
-    )
-    if worst > 1:
-        safer = "fp16" if precision == "int8" else "fp32"
-        message = (
-            "%s loses %.1f points of plain or balanced accuracy on %d images. Consider "
-            "--precision %s."
-        )
-        log.warning(message, precision.upper(), worst, len(data), safer)
-    unseen = " not used for ranges" if precision == "int8" else ""
-    origin = f"{len(data)} images{unseen}; {0 - lost:+.2f} points against fp32"
-    return f"top-1 {precision}", f"{accuracy:.2%}", origin

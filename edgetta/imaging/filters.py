@@ -8,7 +8,15 @@ import PIL
 from msgspec.structs import replace
 
 from edgetta.imaging.numbers import Number, math_for
-from edgetta.imaging.views import Axis, PassOrder, Preprocessing, View, locate, resized_size
+from edgetta.imaging.views import (
+    Axis,
+    PassOrder,
+    Preprocessing,
+    View,
+    fitted_as,
+    locate,
+    resized_size,
+)
 
 SUPPORT = {"nearest": 0.5, "box": 0.5, "bilinear": 1, "hamming": 1, "bicubic": 2, "lanczos": 3}
 """Each filter's radius in source pixels, before it widens to antialias."""
@@ -81,7 +89,9 @@ def touched(
         [
             inside_frame(filter_reach(axis, preprocessing.interpolation), size)
             for axis, size in zip(
-                locate(view, preprocessing, width, height), (width, height), strict=True
+                locate(view, fitted_as(preprocessing, None, view.size), width, height),
+                (width, height),
+                strict=True,
             )
         ]
         for view in views

@@ -23,6 +23,9 @@ _Spread = Annotated[float, Meta(gt=0)]
 _Position = Annotated[float, Meta(ge=-0.5, le=0.75)]
 _Extent = Annotated[float, Meta(ge=0.25, le=2)]
 
+Size = tuple[_Side, _Side]
+"""The height and width of a model's input."""
+
 
 class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True, cache_hash=True):
     """A model's evaluation transform, under timm's names. Mean and std are for [0, 1] RGB."""
@@ -34,6 +37,14 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True, cache_hash=
     crop_mode: CropMode = "center"
     interpolation: Interpolation = "bilinear"
     pass_order: PassOrder | None = None  # None, in format 1, follows the installed Pillow
+
+    @property
+    def size(self) -> Size:
+        return self.input_size[1], self.input_size[2]
+
+    def passes(self, size: Size | None) -> float:
+        """What a view of this size costs: its share of the pixels of a full-size one."""
+        return math.prod(size) / math.prod(self.size) if size else 1.0
 
     @property
     def fill(self) -> tuple[int, ...] | None:
@@ -59,6 +70,7 @@ class View(Struct, frozen=True, forbid_unknown_fields=True, cache_hash=True, omi
     flip: bool = False
     gain: float = 1.0
     offset: float = 0.0
+    size: Size | None = None  # of the input that it is resized to; None is the model's full size
 
     @property
     def rectangle(self) -> tuple[object, ...]:
@@ -84,10 +96,18 @@ class Axis(NamedTuple):
     high: Number
 
 
-@lru_cache(maxsize=64)
-def fitted_as(preprocessing: Preprocessing, fit: CropMode | None) -> Preprocessing:
-    """The same settings with `fit`, if there is one, as their crop mode."""
+@lru_cache(maxsize=256)
+def fitted_as(
+    preprocessing: Preprocessing, fit: CropMode | None, size: Size | None = None
+) -> Preprocessing:
+    """The same settings with another crop mode or input size, where those are given."""
+    if size:
+        preprocessing = replace(preprocessing, input_size=(3, *size))
     return replace(preprocessing, crop_mode=fit) if fit else preprocessing
+
+
+def size_name(size: Size) -> str:
+    return f"{size[0]}" if size[0] == size[1] else f"{size[0]}x{size[1]}"
 
 
 def check_fit(fit: Any) -> CropMode | None:

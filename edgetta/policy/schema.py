@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from edgetta.imaging.views import CropMode, View
+from edgetta.imaging.views import CropMode, Size, View
 
 MAIN = "main"
 """The name of a bundle's own model; an ensemble's partner is "second"."""
@@ -34,7 +34,7 @@ class Route(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 
 
 class Stage(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """One batch of views, and what follows it.
+    """One batch of views of one size, and what follows it.
 
     `weights` has an entry for each view on the path from the first stage to this one; it is
     Adaptive-TTA's eq. 11 multiplied out. `pool` says whether probabilities or their logs are mixed.
@@ -46,7 +46,7 @@ class Stage(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     weights: tuple[Annotated[float, Meta(ge=0)], ...] = (1.0,)
     pool: Literal["mean", "log"] = "mean"
     model: str = MAIN
-    pass_cost: _Positive = 1.0  # of one view, in passes of the main model
+    pass_cost: _Positive = 1.0  # of one view, in full-size passes of the main model
     stress: tuple[Term, ...] = (Term("margin"),)
     probe: tuple[int, ...] = ()
     routes: tuple[Route, ...] = ()
@@ -54,6 +54,10 @@ class Stage(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     temperature: _Positive = 1.0  # for frames that stop here by choice
     forced_temperature: _Positive = 1.0  # for frames that a deadline or a budget stops here
     doubt: float = 0.0  # how much to soften the confidence when other views prefer another label
+
+    @property
+    def size(self) -> Size | None:
+        return self.views[0].size
 
 
 class Streaming(Struct, frozen=True, forbid_unknown_fields=True):
@@ -103,6 +107,8 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
             count = before[index] + len(stage.views)
             if len(stage.weights) != count or not sum(stage.weights[: before[index] + 1]) > 0:
                 raise ValueError(f"stage {index} needs {count} weights, not starting with zeros")
+            if any(view.size != stage.size for view in stage.views):
+                raise ValueError(f"stage {index} has views of several sizes")
             if not all(0 <= view < count for view in stage.probe):
                 raise ValueError(f"stage {index} probes a view that has not run")
             for route in stage.routes:

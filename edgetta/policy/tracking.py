@@ -1,5 +1,6 @@
 """Evidence over time. Live streams and replayed tracks both go through `Tracker`."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -8,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgetta.imaging.sketch import change
+from edgetta.imaging.views import View
 from edgetta.policy.checks import Checks
 from edgetta.policy.decide import CONFIDENT, CONTINUING, DEADLINE, EXHAUSTED, REUSED, Fetch
-from edgetta.policy.fusion import Mix, temper
+from edgetta.policy.fusion import Mix, mixer, temper
 from edgetta.policy.presets import FIRST
 from edgetta.policy.schema import MAIN, Policy, Streaming
-from edgetta.policy.stress import cost_margin
+from edgetta.policy.stress import cost_margin, stage_stress
 from edgetta.policy.verdict import ACCEPTED, BAD_FRAME, UNSURE, cheapest_labels
 
 USUAL_MAX_REUSE = 4
@@ -35,7 +37,12 @@ class Answer(NamedTuple):
     reason: int
     novelty: float | None
     stop: int
+    passes: float
     age: int = 0
+
+
+Allow = Callable[[Sequence[View], int], int]
+"""(the view that each of some regions wants, how many of those have no answer) -> how many run."""
 
 
 @dataclass(slots=True, eq=False)
@@ -48,6 +55,7 @@ class _Track:
     inspected: int = 0
     seen: int = 0
     next_view: int = 0
+    passes: float = 0.0  # of the frame that last ran
     tries: int = 0  # unsure runs since the region last changed
     doubted: bool = False  # it was sure, and then a frame disagreed
     checked: tuple[int, float | None] = (ACCEPTED, None)  # the checks' reason and novelty
@@ -57,13 +65,23 @@ class Tracker:
     """Decides which tracks to run in each call, and fuses what they give with what is known."""
 
     def __init__(
-        self, policy: Policy, checks: Checks | None, max_reuse: int = USUAL_MAX_REUSE
+        self,
+        policy: Policy,
+        checks: Checks | None,
+        max_reuse: int = USUAL_MAX_REUSE,
+        most_passes: float = math.inf,
     ) -> None:
         self._policy, self._checks, self._max_reuse = policy, checks, max_reuse
         self._settings = settings = policy.stream or Streaming()
-        first, *others = policy.views_of(MAIN)
-        views = tuple(dict.fromkeys([first, FIRST, *others]))  # a policy may begin with a zoom
+        first, *later = (stage for stage in policy.stages if stage.model == MAIN)
+        self._passes = {first.views[0]: first.pass_cost, FIRST: 1.0}  # it may begin with a zoom
+        self._passes |= {view: stage.pass_cost for stage in (first, *later) for view in stage.views}
+        views = tuple(view for view, passes in self._passes.items() if passes <= most_passes)
         self.views = views[:1] if policy.keep_label else views
+        # A small first view is meant for easy frames, so the others get a second one at once.
+        self._looks_twice = bool(
+            first.size and later and first.pass_cost + later[0].pass_cost <= most_passes
+        )
         self._each_view = [(view,) for view in self.views]
         self._temperature = settings.temperature or policy.stages[0].temperature
         self._log_costs = np.log(policy.costs or 1.0)
@@ -80,21 +98,25 @@ class Tracker:
         ids: Sequence[Hashable],
         sketches: np.ndarray,
         fetch: Fetch,
-        allow: Callable[[int, int], int] | None = None,
+        allow: Allow | None = None,
     ) -> list[Answer | None]:
         """One call's answers. An id of None is a region that is not tracked.
 
-        `allow` is told how many regions have no answer and how many want a pass in all, and says
-        how many get one. A region with neither gives None.
+        A region that has no answer, and that `allow` leaves out, gives None.
         """
         self._call += 1
         tracks, changes = self._find(ids, sketches)
         changed = [amount > self._settings.reuse_below for amount in changes]
         wanted = self._most_urgent_first(tracks, changed)
         unanswered = sum(track.answer is None for track in tracks)
-        running = wanted[: allow(unanswered, len(wanted))] if allow else wanted
+        turns = [self._turn(tracks[at], changed[at]) for at in wanted]
+        running = (
+            wanted[: allow([self.views[turn] for turn in turns], unanswered)] if allow else wanted
+        )
         if running:
-            scores = self._run(running, tracks, changed, fetch)
+            scores = self._run(running, turns, tracks, fetch)
+            if self._looks_twice:
+                self._look_again(np.array(running), turns, tracks, scores, fetch, allow)
             for at in running:
                 tracks[at].sketch = sketches[at].copy()
                 tracks[at].tries *= not changed[at]
@@ -150,16 +172,19 @@ class Tracker:
     def _is_old(self, call: int) -> bool:
         return self._call - call > self._max_reuse
 
+    def _turn(self, track: _Track, changed: bool) -> int:
+        """Which view it gets. The checks know the first one alone."""
+        return 0 if self._checks and (changed or self._is_old(track.inspected)) else track.next_view
+
     def _run(
-        self, running: list[int], tracks: list[_Track], changed: list[bool], fetch: Fetch
+        self, running: list[int], turns: list[int], tracks: list[_Track], fetch: Fetch
     ) -> np.ndarray:
-        """Logits from one view of each. The checks know the first view alone."""
+        """Logits from one view of each."""
         by_view: dict[int, list[int]] = {}
-        for at in running:
+        for at, view in zip(running, turns, strict=False):
             track = tracks[at]
-            inspect = self._checks and (changed[at] or self._is_old(track.inspected))
-            view = 0 if inspect else track.next_view
             track.next_view += view == track.next_view
+            track.passes = self._passes[self.views[view]]
             by_view.setdefault(view, []).append(at)
         found: dict[int, np.ndarray] = {}
         for view, rows in by_view.items():
@@ -172,6 +197,29 @@ class Tracker:
                 logits = fetch(*request)
             found.update(zip(rows, logits[:, 0], strict=True))
         return np.array([found[at] for at in running])
+
+    def _look_again(
+        self,
+        running: np.ndarray,
+        turns: list[int],
+        tracks: list[_Track],
+        logits: np.ndarray,
+        fetch: Fetch,
+        allow: Allow | None,
+    ) -> None:
+        """Mix the policy's second view into the logits of first views that its gate sends on."""
+        first, second = self._policy.stages[:2]
+        stress = stage_stress(first, Mix.of(logits), logits[:, None], self._policy.costs)
+        hard = np.flatnonzero(
+            (np.array(turns[: len(running)]) == 0) & (stress > first.routes[0].above)
+        )
+        hard = hard[: allow(second.views[:1] * len(hard), 0)] if allow else hard
+        if len(hard):
+            both = np.hstack([logits[hard, None], fetch(MAIN, second.views[:1], running[hard])])
+            weights = second.weights[0], second.weights[len(first.views)]
+            logits[hard] = mixer(weights, second.pool, False)(both).scores
+            for at in running[hard].tolist():
+                tracks[at].passes += second.pass_cost
 
     def _fuse(self, tracks: list[_Track], logits: np.ndarray, changes: list[float]) -> None:
         settings, alone = self._settings, Mix.of(logits)
@@ -203,7 +251,9 @@ class Tracker:
                 stop = EXHAUSTED if done else CONTINUING
                 track.next_view = 0 if track.doubted else track.next_view % len(self.views)
             reason = max(track.checked[0], UNSURE * (probs.item(label) < self._accept_from))
-            track.answer = Answer(probs.copy(), label, stress, reason, track.checked[1], stop)
+            track.answer = Answer(
+                probs.copy(), label, stress, reason, track.checked[1], stop, track.passes
+            )
             track.ran = self._call
 
     def _steadied(self, track: _Track) -> np.ndarray:
@@ -233,4 +283,4 @@ class Tracker:
         if postponed and (self._policy.target_accuracy or (self._checks and changed)):
             reason = max(reason, UNSURE)  # it was never certified, or what it shows is unchecked
         stop = DEADLINE if postponed else REUSED
-        return Answer(probs, label, stress, reason, novelty, stop, self._call - track.ran)
+        return Answer(probs, label, stress, reason, novelty, stop, 0.0, self._call - track.ran)

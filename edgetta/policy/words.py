@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from edgetta.imaging.views import Preprocessing, View
+from edgetta.imaging.views import Preprocessing, View, size_name
 from edgetta.policy.schema import MAIN, Policy, Stage
 
 _NUMBERS = ("a", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
@@ -32,7 +32,14 @@ def describe_policy(
 ) -> str:
     """`shares` holds the share of frames that run each stage, where that is known."""
     first, *later = policy.stages
-    sentences = [f"Every frame gets {_describe_stage(first)}."]
+    opening = _describe_stage(first)
+    if first.views[0].anchor == "box" and len(first.views) == 1:
+        opening += (
+            f", which spans {first.views[0].width:.1%} of the frame, in place of the centre view"
+        )
+    if first.size:
+        opening += f", which costs {first.pass_cost:.2f} of a pass"
+    sentences = [f"Every frame gets {opening}."]
     steps = [_describe_stage(stage) for stage in later]
     if later and shares:
         parts = [
@@ -94,7 +101,8 @@ def _describe_stage(stage: Stage) -> str:
         number = _NUMBERS[count - 1] if count <= len(_NUMBERS) else count
         unique = kind.startswith(("the ", "its "))
         parts.append(kind if unique else f"{number} {kind}{'s' * (count > 1)}")
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    views = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    return f"{views} at {size_name(stage.size)} px" if stage.size else views
 
 
 def _kind(view: View) -> str:

@@ -65,7 +65,9 @@ class Bank:
             for pool in pooled(images, _POOLED_IMAGES, lambda pair: pair[1].size):
                 wanted: dict[tuple[View, ...], list[int]] = {}
                 for at, (row, _) in enumerate(pool):
-                    wanted.setdefault(tuple(missing[row]), []).append(at)
+                    for size in dict.fromkeys(view.size for view in missing[row]):
+                        alike = tuple(view for view in missing[row] if view.size == size)
+                        wanted.setdefault(alike, []).append(at)
                 regions = Regions([describe_array(image) for _, image in pool], None, self.fit)
                 self.engine.backend(model).set_frames(regions, tuple(views))
                 for some, places in wanted.items():

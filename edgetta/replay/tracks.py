@@ -92,6 +92,7 @@ class TrackReplay:
 
 
 def _as_decisions(answers: Sequence[Answer]) -> Decisions:
-    probs, label, stress, reason, novelty, stop, age = map(np.array, zip(*answers, strict=True))
-    passes = (age == 0).astype(float)
+    probs, label, stress, reason, novelty, stop, passes, age = map(
+        np.array, zip(*answers, strict=True)
+    )
     return Decisions(probs, label, stress, passes, 0 * age, stop, reason, novelty.astype(float))

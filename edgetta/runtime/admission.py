@@ -1,13 +1,15 @@
 """Which views may run in one call, under the deadline, the cap and the governor."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
+from edgetta.imaging.views import View
 from edgetta.policy.decide import BUDGET, DEADLINE, Grant
-from edgetta.policy.schema import Policy, Stage
+from edgetta.policy.schema import MAIN, Policy
 from edgetta.runtime.costs import Clock, Costs
 from edgetta.runtime.governor import Governor
 
@@ -26,6 +28,7 @@ class Admission:
         governor: Governor | None = None,
     ) -> None:
         self._stages, self._costs, self._clock = policy.stages, costs, clock
+        self._networks = [(stage.model, stage.size) for stage in policy.stages]
         self._max_passes, self._governor = max_passes, governor
         self._due = math.inf
         self._began = self._running = 0.0  # when the running stage began, and its idle seconds
@@ -59,7 +62,7 @@ class Admission:
         if extra_views and self._due < math.inf:
 
             def idle_seconds(extra: int) -> float:
-                return self._idle_seconds(stage, _share(count, guaranteed_views, most, extra))
+                return self._idle_seconds(index, _share(count, guaranteed_views, most, extra))
 
             in_time = (
                 0
@@ -72,18 +75,32 @@ class Admission:
             self._governor.spend(extra_views * stage.pass_cost)
         self._began = now
         if most == len(stage.views) and extra_views == each * count:
-            self._running = self._costs.idle_seconds(stage.model, count * most)
+            self._running = self._costs.idle_seconds(self._networks[index], count * most)
             return None
         shares = _share(count, guaranteed_views, most, extra_views)
-        self._running = self._idle_seconds(stage, shares)
+        self._running = self._idle_seconds(index, shares)
         return [
             (frames, Grant(views, BUDGET if views == most else stop)) for frames, views in shares
         ]
 
     def first_passes_that_fit(self, count: int, spare_seconds: float) -> int:
         """How many of `count` frames can still get one view, with `spare_seconds` left over."""
-        idle_seconds = partial(self._costs.idle_seconds, self._stages[0].model)
+        idle_seconds = partial(self._costs.idle_seconds, self._networks[0])
         return self._most_that_fit(count, idle_seconds, self._due - spare_seconds - self.settle())
+
+    def admit_views(self, views: Sequence[View], guaranteed: int) -> int:
+        """How many of a stream's views, one for each of its regions, may run now."""
+
+        def idle_seconds(count: int) -> float:
+            batches = Counter(views[:count]).items()
+            return sum(self._costs.idle_seconds((MAIN, view.size), n) for view, n in batches)
+
+        self._began = self.settle()
+        count = max(
+            guaranteed, self._most_that_fit(len(views), idle_seconds, self._due - self._began)
+        )
+        self._running = idle_seconds(count)
+        return count
 
     def settle(self) -> float:
         """Record what the last stage cost, gate and fusion included. Returns the time."""
@@ -105,10 +122,9 @@ class Admission:
             trial = (fits + too_many) // 2
         return fits
 
-    def _idle_seconds(self, stage: Stage, shares: list[tuple[int, int]]) -> float:
-        return sum(
-            self._costs.idle_seconds(stage.model, frames * views) for frames, views in shares
-        )
+    def _idle_seconds(self, index: int, shares: list[tuple[int, int]]) -> float:
+        network = self._networks[index]
+        return sum(self._costs.idle_seconds(network, frames * views) for frames, views in shares)
 
 
 def _share(count: int, least: int, most: int, extra: int) -> list[tuple[int, int]]:

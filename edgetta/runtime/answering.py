@@ -13,8 +13,7 @@ from edgetta.imaging.sketch import sketch
 from edgetta.imaging.views import View
 from edgetta.policy.checks import Checks
 from edgetta.policy.decide import Decider, Exit
-from edgetta.policy.presets import FIRST, plain_mean
-from edgetta.policy.schema import Policy
+from edgetta.policy.schema import MAIN, Policy
 from edgetta.policy.tracking import Answer, Tracker
 from edgetta.runtime.admission import Admission
 from edgetta.runtime.costs import Clock, Costs, time_batches
@@ -41,9 +40,12 @@ class Answerer:
         self._decider, self.checks = Decider(policy, checks), checks
         names = dict.fromkeys(stage.model for stage in policy.stages)
         self._backends = {name: (models.backend(name), policy.views_of(name)) for name in names}
-        costs = Costs({name: time_batches(models, name) for name in names})
+        networks = dict.fromkeys(
+            [(MAIN, None), *((stage.model, stage.size) for stage in policy.stages)]
+        )
+        costs = Costs({network: time_batches(models, network) for network in networks})
         self.admission = Admission(policy, costs, clock, max_passes, governor)
-        self._one_view_each = Admission(plain_mean([FIRST]), costs, clock)
+        self.most_stream_passes = min(max_passes, governor.limit if governor else math.inf)
         self._regions: Any = None
         self._holding: dict[str, Backend] = {}  # the backends that have been given the regions
 
@@ -71,14 +73,11 @@ class Answerer:
         self, tracker: Tracker, regions: Regions, ids: Sequence[Hashable], due: float, skip: bool
     ) -> list[Answer | None]:
         """One frame of a stream, which should end by `due` on the clock."""
-        admission = self._one_view_each
+        admission = self.admission
         admission.begin(due)
 
-        def allow(unanswered: int, wanted: int) -> int:
-            count = max(0 if skip else unanswered, admission.first_passes_that_fit(wanted, 0))
-            if count:
-                admission(0, count, None, 0.0)
-            return count
+        def allow(views: Sequence[View], unanswered: int) -> int:
+            return admission.admit_views(views, 0 if skip else unanswered)
 
         sketches = sketch(self.models.main.sample(regions)) if ids else np.empty(0)
         self._regions, fetch = regions, partial(self._fetch, every_view=tracker.views)

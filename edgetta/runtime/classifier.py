@@ -73,11 +73,12 @@ class Classifier:
         clock: Clock = time.perf_counter,
     ) -> None:
         self._deadline_ms = limit("deadline_ms", deadline_ms, 0)
-        most_passes = limit("max_passes", max_passes, 1)
-        mean_passes = limit("max_mean_passes", max_mean_passes, 1)
-        governor = Governor(mean_passes) if mean_passes < math.inf else None
         self._engine, self._clock, self._stream = engine, clock, engine.main.stream
         self._policy, fitted = engine.policy(policy)
+        first_pass = self._policy.stages[0].pass_cost
+        most_passes = limit("max_passes", max_passes, first_pass)
+        mean_passes = limit("max_mean_passes", max_mean_passes, first_pass)
+        governor = Governor(mean_passes, first_pass) if mean_passes < math.inf else None
         self._answerer = Answerer(
             engine, self._policy, engine.checks(fitted), clock, most_passes, governor
         )

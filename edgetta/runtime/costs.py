@@ -4,12 +4,17 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 
+from msgspec.structs import replace
+
 from edgetta.backends.protocol import split
+from edgetta.imaging.views import Size
 from edgetta.policy.presets import corners
 from edgetta.runtime.models import LoadedModels
 from edgetta.runtime.timing import synthetic_frame, time_stage
 
 Clock = Callable[[], float]
+Network = tuple[str, Size | None]
+"""A model at one input size."""
 
 _MEMORY = 64  # calls for which a slow run is remembered
 _MARGIN = 1.2  # the next run can be slower than every remembered one
@@ -17,13 +22,14 @@ _SUDDEN = 2.0  # within one call, the machine very rarely slows by more than thi
 _UNSEEN, _HISTORY = 1.25, 8  # the slowdown that is assumed until there are this many calls
 
 
-def time_batches(models: LoadedModels, model: str) -> dict[int, float]:
-    """Warm up each of a model's batch sizes, and return its best time in seconds."""
-    frame, views = synthetic_frame(), corners(0.875)
-    batches = {size: (views * size)[:size] for size in models.backend(model).batch_sizes}
+def time_batches(models: LoadedModels, network: Network) -> dict[int, float]:
+    """Warm up each of a network's batch sizes, and return its best time in seconds."""
+    (model, size), frame = network, synthetic_frame()
+    views = tuple(replace(view, size=size) for view in corners(0.875))
+    batches = {count: (views * count)[:count] for count in models.backend(model).batch_sizes}
     return {
-        size: float(time_stage(models, model, batch, frame, runs=3).runs.min())
-        for size, batch in batches.items()
+        count: float(time_stage(models, model, batch, frame, runs=3).runs.min())
+        for count, batch in batches.items()
     }
 
 
@@ -34,7 +40,7 @@ class Costs:
     for work that it keeps from running.
     """
 
-    def __init__(self, timings: Mapping[str, Mapping[int, float]]) -> None:
+    def __init__(self, timings: Mapping[Network, Mapping[int, float]]) -> None:
         self.idle_seconds = lru_cache(maxsize=4096)(partial(_idle_seconds, timings))
         self._call = 0
         # (call, slowdown), slowdowns descending
@@ -64,6 +70,8 @@ class Costs:
         return idle_seconds * slowdown
 
 
-def _idle_seconds(timings: Mapping[str, Mapping[int, float]], model: str, views: int) -> float:
+def _idle_seconds(
+    timings: Mapping[Network, Mapping[int, float]], network: Network, views: int
+) -> float:
     """What this many views took when they were timed at load."""
-    return sum(timings[model][size] for size in split(views, sorted(timings[model])))
+    return sum(timings[network][batch] for batch in split(views, sorted(timings[network])))

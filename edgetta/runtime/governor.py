@@ -13,8 +13,9 @@ class Governor:
     most stressed ones. Ranking them makes this work for any stress score.
     """
 
-    def __init__(self, limit: float) -> None:
-        self._allowance = limit - 1  # the first pass always runs
+    def __init__(self, limit: float, first_pass: float = 1.0) -> None:
+        self.limit = limit
+        self._allowance = limit - first_pass  # which always runs
         self._capacity = self._credit = _SAVED_FRAMES * limit
         self._recent: dict[int, np.ndarray] = {}
         if self._allowance == 0:

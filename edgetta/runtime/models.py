@@ -4,11 +4,12 @@ import numpy as np
 
 from edgetta.backends.protocol import Backend
 from edgetta.backends.registry import choose_backend, open_backend
+from edgetta.backends.tensorrt.runner import build_command
 from edgetta.bundle.manifest import DEFAULT_POLICY, Fitted, Precision
 from edgetta.bundle.read import StoredBundle
 from edgetta.errors import EdgettaError
 from edgetta.imaging.quality import QUALITY
-from edgetta.imaging.views import View
+from edgetta.imaging.views import View, size_name
 from edgetta.policy.checks import Checks
 from edgetta.policy.presets import FIXED_VIEWS, plain_mean
 from edgetta.policy.schema import MAIN, Policy
@@ -93,6 +94,13 @@ class LoadedModels:
         refit = f"Run `edgetta calibrate --engine {self.bundle.argument}` again."
         if fitted.model_sha256 != manifest.main.graphs["fp32"].sha256:
             raise EdgettaError(f"The model has changed since policy {name!r} was fitted.", refit)
+        for stage in fitted.policy.stages:
+            if stage.size and stage.size not in self.backend(stage.model).other_sizes:
+                raise EdgettaError(
+                    f"Policy {name!r} runs views at {size_name(stage.size)} px, and the "
+                    "TensorRT plan was built without that size.",
+                    f"Run: {build_command(self.bundle, self.main.precision)}",
+                )
         if fitted.precision != self.main.precision and name not in self._warned:
             self._warned.add(name)
             log.warning(

@@ -24,7 +24,7 @@ class Prediction:
       be added. A policy with no target and no checks accepts everything.
     - `novelty`: the share of calibration images that were less unusual; None without checks.
     - `stress`: how unsure the first stage was. Higher is less sure.
-    - `passes`: how many passes of the model it cost. `stage` is the last stage that ran, from 0.
+    - `passes`: its cost in full-size passes. `stage` is the last stage that ran, from 0.
     - `stop`: why no more ran. "confident" needed no more, "stable" had stopped changing,
       "exhausted" had every view, and "deadline" and "budget" met a limit. In a stream, "reused"
       was not run, and "continuing" gets another view on its next frame. More may be added.
@@ -106,7 +106,7 @@ def from_tracker(
         reason=REASONS[answer.reason],
         novelty=answer.novelty,
         stress=answer.stress,
-        passes=float(not answer.age),
+        passes=answer.passes,
         stage=0,
         stop=STOPS[answer.stop],
         age=answer.age,

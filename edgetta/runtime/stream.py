@@ -47,7 +47,9 @@ class Stream:
         self._shared: Shared = shared
         self._policy, self._boxes = shared.answerer.policy, BoxReader()
         self._cuda_stream = shared.answerer.models.main.stream
-        self._tracker = Tracker(self._policy, shared.answerer.checks, max_reuse)
+        self._tracker = Tracker(
+            self._policy, shared.answerer.checks, max_reuse, shared.answerer.most_stream_passes
+        )
         if self._policy.accept_above is not None and not self._tracker.certified:
             log.warning(
                 "This stream uses the policy's confidence threshold, but its target accuracy is "

@@ -90,10 +90,10 @@ def build(tmp_path, monkeypatch):
     )
     bundle = open_bundle(make_conv_bundle(tmp_path / "bundle", fp16=mixed.SerializeToString()))
 
-    def run(precision, version="10.3.0", attempt=0, quick=False):
+    def run(precision, version="10.3.0", attempt=0, quick=False, sizes=()):
         trt, model = Recorder(real, version), bundle.manifest.main
         recipe = recipes(Library(trt), model, precision)[attempt]
-        assert build_plan(Library(trt), ORIN, bundle, model, recipe, None, quick) == b"plan"
+        assert build_plan(Library(trt), ORIN, bundle, model, recipe, None, quick, sizes) == b"plan"
         assert trt.graph == bundle.read(recipe.graph) == bundle.read(model.graphs[precision])
         trt.flags = {flag.name for (flag,) in trt.calls["set_flag"]}
         trt.pinned = [layer.name for layer in trt.layers if "precision" in layer.members]
@@ -137,3 +137,10 @@ def test_profiles_limits_and_the_timing_cache(build):
     assert first.calls["set_memory_pool_limit"] == [(first.MemoryPoolType.WORKSPACE, 2 << 30)]
     stored = [t.calls["create_timing_cache"] for t in (first, again, quick)]
     assert stored == [[(b"",)], [(b"timings",)], [(b"",)]]
+
+
+def test_each_profile_spans_the_sizes_and_is_tuned_for_the_first(build):
+    calls = build("fp32", sizes=[(12, 12), (20, 20), (8, 8)]).calls["set_shape"]
+    assert [[shape[2:] for shape in call[1:]] for call in calls] == [
+        [(8, 8), (12, 12), (20, 20)]
+    ] * 2

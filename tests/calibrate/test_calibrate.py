@@ -71,8 +71,11 @@ def test_an_ensemble_travels_in_the_bundle_and_counts_its_second_model(bundle, v
 
 def test_accepted_answers_reach_the_target(bundle, caplog):
     fit_policy(bundle, make_set(bundle.parent / "more.npz", 1000, seed=3), target_accuracy=0.9)
-    kept = [p.index == y for p, y in zip(answers(bundle), LABELS, strict=True) if p.accepted]
-    assert 100 < len(kept) < 600 and np.mean(kept) >= 0.9
+    frames, labels = make_images(6000, seed=4)  # on fewer, chance alone can miss the target
+    with edgetta.load(bundle) as classifier:
+        found = classifier.predict_batch(frames)
+    kept = [p.index == y for p, y in zip(found, labels, strict=True) if p.accepted]
+    assert 1000 < len(kept) < 6000 and np.mean(kept) >= 0.9
     assert {(p.accepted, p.reason) for p in answers(bundle)} == {(True, None), (False, "unsure")}
     cut = [p for p in answers(bundle, max_passes=1) if p.stop == "budget"]
     assert cut and not any(p.accepted for p in cut)
@@ -148,7 +151,7 @@ def test_labels_in_the_wrong_order_are_caught(bundle, tmp_path):
 def test_a_gain_that_the_images_do_not_show_is_pointed_out(bundle, val_set):
     unsure = fit_policy(bundle, val_set, budget=2.0, holdout=0.02)
     sure = fit_policy(bundle, val_set, budget=2.0)
-    assert ["do not show" in result.notes[-1] for result in (unsure, sure)] == [True, False]
+    assert ["within the noise" in result.notes[-1] for result in (unsure, sure)] == [True, False]
 
 
 def test_one_image_of_each_class_calibrates_with_a_warning(bundle, tmp_path, caplog):
@@ -161,7 +164,8 @@ def test_one_image_of_each_class_calibrates_with_a_warning(bundle, tmp_path, cap
 @pytest.mark.parametrize(
     ("request_", "words"),
     [
-        ({"budget": 0.5}, "at least 1"),
+        ({"budget": 0.5}, "cheapest first view costs 1 pass.*export it again"),
+        ({"budget": 0}, "over 0"),
         ({"budget": float("nan")}, "finite"),
         ({"preset": "sa-tts", "budget": 2}, "at least 3"),
         ({"budget": 2, "budget_ms": 5}, "Drop one"),

@@ -7,8 +7,9 @@ from tests.support import run_cli
 
 def test_the_demo_runs_the_main_job(capsys, tmp_path, monkeypatch):
     pytest.importorskip("timm")
-    monkeypatch.setattr("edgetta.cli.demo._SPLITS", {"train": 200, "val": 40, "test": 40})
-    monkeypatch.setattr("edgetta.cli.demo._SIZE", "32")
+    splits = {"train": (300, 1), "val": (30, 1), "test": (30, 1)}
+    monkeypatch.setattr("edgetta.data.digits._SPLITS", splits)
+    monkeypatch.setattr("edgetta.data.digits._TRACKS", 3)
     monkeypatch.setattr("edgetta.bench.run._TIMED_FRAMES", 5)
     result = run_cli(capsys, "demo", "-o", tmp_path)
     assert result.code == 0, result.err
@@ -17,5 +18,7 @@ def test_the_demo_runs_the_main_job(capsys, tmp_path, monkeypatch):
         "export",
         "calibrate",
         "bench",
+        "bench",
     ]
-    assert float(re.findall(r"top-1 % +([\d.]+)", result.out)[-1]) > 40
+    assert "flips" in result.out and "<html" in (tmp_path / "demo.html").read_text()
+    assert float(re.findall(r"top-1 % +([\d.]+)", result.out)[-1]) > 25

@@ -5,6 +5,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from sklearn.linear_model import LogisticRegression
 
+import edgetta
 from edgetta.bundle.read import open_bundle
 from edgetta.data.sets import open_set
 from edgetta.errors import EdgettaError
@@ -123,3 +124,25 @@ def test_a_rare_class_that_is_not_learnt_is_not_hidden(tmp_path, caplog):
         "precision": None,
     }
     assert "near chance" in caplog.text and "recall %" in str(result)
+
+
+def fitted_weights(folder):
+    torch.manual_seed(0)
+    return load_file(edgetta.finetune(Tiny(), write_set(folder), folder / "head", **SETTINGS).path)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_a_gpu_that_fails_leaves_the_work_to_the_cpu(tmp_path, monkeypatch, caplog):
+    plain = fitted_weights(tmp_path / "a")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    torch.testing.assert_close(fitted_weights(tmp_path / "b"), plain)
+    assert "fails on the GPU" in caplog.text
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU that torch sees")
+def test_a_gpu_computes_the_features(tmp_path, monkeypatch, caplog):
+    torch.cuda.reset_peak_memory_stats()
+    on_gpu = fitted_weights(tmp_path / "a")
+    assert torch.cuda.max_memory_allocated() and "fails on the GPU" not in caplog.text
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    torch.testing.assert_close(on_gpu, fitted_weights(tmp_path / "b"), atol=0.1, rtol=0.1)

@@ -30,7 +30,7 @@ class Scene:
             self.ran += [ids[row] for row in rows]
             return np.array([[logits[ids[row]]] for row in rows], np.float32)
 
-        allow = None if most is None else lambda unanswered, wanted: most
+        allow = None if most is None else lambda views, unanswered: most
         return self.tracker.step(ids, sketches, fetch, allow)
 
     def follow(self, frames, **options):

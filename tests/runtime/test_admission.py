@@ -24,11 +24,11 @@ class Rig:
 
     def __init__(self, policy=STAGED, timings=None, **limits):
         self.policy, self.limits, self.now, self.pace = policy, limits, 0.0, 1.0
-        self.costs = Costs({"main": timings or {1: 1.0}})
+        self.costs = Costs({("main", None): timings or {1: 1.0}})
 
     def call(self, stress=(0.99,), deadline=np.inf, waited=0.0):
         def fetch(model, views, rows):
-            self.now += self.pace * self.costs.idle_seconds(model, len(views) * len(rows))
+            self.now += self.pace * self.costs.idle_seconds((model, None), len(views) * len(rows))
             second = np.array(stress)[rows] / 2
             return np.log(np.stack([1 - second, second], axis=1))[:, None].repeat(len(views), 1)
 
@@ -108,10 +108,8 @@ def test_the_governor_gives_calls_of_200_boxes_what_it_gives_single_frames(limit
     assert means[1] == pytest.approx(means[0], rel=0.03) and max(means) <= limit * 1.01
 
 
-
-
 def test_an_old_stall_does_not_keep_later_boxes_from_the_time_that_is_left():
-    now, costs = [0.0], Costs({"main": {1: 1.0}})
+    now, costs = [0.0], Costs({("main", None): {1: 1.0}})
     costs.observe(1.0, 5.0)
     admission, answered = Admission(STAGED, costs, lambda: now[0]), 0
     admission.begin(20.0)

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from edgetta.imaging.boxes import Regions
 from edgetta.imaging.filters import with_pass_order
 from edgetta.imaging.frames import describe_array
 from edgetta.imaging.sketch import SIDE, sample
-from edgetta.imaging.views import Preprocessing, View, fitted_as
+from edgetta.imaging.views import CropMode, Preprocessing, Size, View, fitted_as
 
 _NO_SOURCES = np.empty(0, SOURCE)
 DEVICE_TREE_MODEL = Path("/proc/device-tree/model")
@@ -35,6 +36,13 @@ _SAMPLED = with_pass_order(
 )
 
 
+class _Lane(NamedTuple):
+    """What runs the views of one input size."""
+
+    kernels: ViewKernels
+    launch: list[Callable[[], None]]  # for each count of views: the smallest batch that holds it
+
+
 class GpuBackend:
     def __init__(
         self, device: Device, preprocessing: Preprocessing, load: Callable[[Gpu], DeviceModel]
@@ -42,52 +50,70 @@ class GpuBackend:
         check_nvrtc_fits(device.cuda)
         self.gpu = gpu = Gpu(device)
         self._close = weakref.finalize(self, gpu.close)
+        self._preprocessing = with_pass_order(preprocessing)
+        self._fit: CropMode | None = None
         try:
             with gpu.current():
                 self.network = network = load(gpu)
-                self.views = ViewKernels(gpu, preprocessing, network.sizes[-1], network.input)
                 self._uploader = Uploader(gpu)
-                launches = {
-                    size: network.record(size, partial(self.views.enqueue, size))
-                    for size in network.sizes
-                }
+                self.lanes: dict[Size | None, _Lane] = {None: self._new_lane(None)}
         except BaseException:
             self._close()
             raise
         self.sources = _NO_SOURCES
-        self._preprocessing = self._fitted = with_pass_order(preprocessing)
+
         self._unfinished = False
         self.stream: int | None = int(gpu.stream)
-        self.batch_sizes = sizes = network.sizes
-        # What runs a batch of each count: the smallest size that holds it.
-        self._launch = [launches[split(max(1, count), sizes)[0]] for count in range(sizes[-1] + 1)]
+        self.batch_sizes, self.other_sizes = network.batches, network.other_sizes
         self.details = describe(device)
         if device.integrated:
             self._choose_how_to_read_pinned_frames()
 
+    def _new_lane(self, size: Size | None) -> _Lane:
+        network, settings = self.network, fitted_as(self._preprocessing, None, size)
+        network.prepare(settings.size)
+        batches = network.batches
+        kernels = ViewKernels(self.gpu, settings, batches[-1], network.input)
+        launches = {
+            batch: network.record(batch, settings.size, partial(kernels.enqueue, batch))
+            for batch in batches
+        }
+        return _Lane(
+            kernels,
+            [launches[split(max(1, count), batches)[0]] for count in range(batches[-1] + 1)],
+        )
+
     def set_frames(self, regions: Regions, views: tuple[View, ...]) -> None:
-        self.sources, self._unfinished = _NO_SOURCES, True
-        self._fitted = fitted_as(self._preprocessing, regions.fit)
+        self.sources, self._unfinished, self._fit = _NO_SOURCES, True, regions.fit
         with self._current():
-            self.sources = self._uploader.upload(regions, views, self._fitted)
+            self.sources = self._uploader.upload(
+                regions, views, fitted_as(self._preprocessing, regions.fit)
+            )
 
     def run(self, views: tuple[View, ...], rows: np.ndarray, inspect: bool = False) -> np.ndarray:
-        parts, self._unfinished = [], True
+        parts, size, self._unfinished = [], views[0].size, True
         with self._current():
+            if size not in self.lanes:  # `load` has run each size of its policy
+                self.lanes[size] = self._new_lane(size)
+            kernels, launch = self.lanes[size]
             sources = self.sources if len(self.sources) == 1 else self.sources.take(rows)
-            for count in self.views.batches(views, self._fitted, sources):
-                self._launch[count]()
-                parts.append(self._inspected(count) if inspect else self.network.logits(count))
+            for count in kernels.batches(
+                views, fitted_as(self._preprocessing, self._fit, size), sources
+            ):
+                launch[count]()
+                parts.append(
+                    self._inspected(kernels, count) if inspect else self.network.logits(count)
+                )
         self._unfinished = False
         logits = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return logits.reshape(len(rows), len(views), -1)
 
-    def _inspected(self, count: int) -> np.ndarray:
+    def _inspected(self, kernels: ViewKernels, count: int) -> np.ndarray:
         features = self.network.outputs[FEATURES]
         features.download(count)
-        self.views.enqueue_quality(count)
+        kernels.enqueue_quality(count)
         logits = self.network.logits(count)
-        return np.hstack([logits, features.host[:count], self.views.quality(count)])
+        return np.hstack([logits, features.host[:count], kernels.quality(count)])
 
     def sample(self, regions: Regions) -> np.ndarray:
         """Host frames are sampled where they are, so that a reused answer uploads nothing."""

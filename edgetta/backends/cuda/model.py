@@ -1,5 +1,6 @@
 """A model on the GPU with fixed buffers, and the check of its answers against the probes."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,9 +10,10 @@ import numpy as np
 from edgetta.backends.cuda.driver import Gpu, Readback, call
 from edgetta.backends.protocol import split
 from edgetta.bundle.manifest import FEATURES, OUTPUT, Model, Precision
+from edgetta.bundle.probes import logits_name, probe_inputs
 from edgetta.bundle.read import StoredBundle
 from edgetta.errors import EdgettaError
-from edgetta.imaging.resample import normalise
+from edgetta.imaging.views import Size, size_name
 
 BATCH_SIZES = (1, 2, 4, 6, 10, 16, 24, 32)
 STAGE_BATCH = 10  # the largest that a usual policy's stage needs; larger ones are for boxes
@@ -28,25 +30,38 @@ def batch_sizes(model: Model) -> tuple[int, ...]:
 
 
 class DeviceModel(ABC):
-    """Reads the device buffer at `input` and writes those of `outputs`, at any of `sizes`."""
+    """Reads the device buffer at `input` and writes those of `outputs`, for any of `batches`."""
 
-    def __init__(self, gpu: Gpu, sizes: Sequence[int], model: Model, classes: int) -> None:
-        self.gpu, self.sizes = gpu, tuple(sizes)
-        self.input = gpu.allocate(4 * sizes[-1] * math.prod(model.preprocessing.input_size))
+    def __init__(
+        self,
+        gpu: Gpu,
+        batches: Sequence[int],
+        other_sizes: tuple[Size, ...],
+        model: Model,
+        classes: int,
+    ) -> None:
+        self.gpu, self.batches, self.other_sizes = gpu, tuple(batches), other_sizes
+        self.full_size = model.preprocessing.size
+        pixels = max(map(math.prod, (self.full_size, *other_sizes)))
+        self.input = gpu.allocate(4 * batches[-1] * 3 * pixels)
         self.widths = {OUTPUT: classes} | ({FEATURES: model.features} if model.features else {})
-        self.outputs = {name: Readback(gpu, sizes[-1], n) for name, n in self.widths.items()}
+        self.outputs = {name: Readback(gpu, batches[-1], n) for name, n in self.widths.items()}
         self._logits = self.outputs[OUTPUT]
 
     @abstractmethod
-    def enqueue(self, size: int) -> None:
+    def prepare(self, size: Size) -> None:
+        """Get ready for every batch at this input size, unless that has been done."""
+
+    @abstractmethod
+    def enqueue(self, batch: int, size: Size) -> None:
         """Queue the model on the stream."""
 
     @abstractmethod
-    def record(self, size: int, before: Callable[[], None]) -> Callable[[], None]:
+    def record(self, batch: int, size: Size, before: Callable[[], None]) -> Callable[[], None]:
         """The fastest way to queue `before`, the model and `download`, warmed up."""
 
-    def download(self, size: int) -> None:
-        self._logits.download(size)
+    def download(self, batch: int) -> None:
+        self._logits.download(batch)
 
     def logits(self, count: int) -> np.ndarray:
         """Wait for the download, and copy its first rows."""
@@ -56,33 +71,39 @@ class DeviceModel(ABC):
     def infer(self, inputs: np.ndarray, launch: Callable[[int], None] | None = None) -> np.ndarray:
         """Logits for normalised host images. `launch` stands for `enqueue` and `download`."""
         inputs, parts = np.ascontiguousarray(inputs, np.float32), []
-        for size in split(len(inputs), self.sizes):
-            batch, inputs = inputs[:size], inputs[size:]
-            call("cuMemcpyHtoDAsync", self.input, batch.ctypes.data, batch.nbytes, self.gpu.stream)
+        self.prepare(size := (inputs.shape[2], inputs.shape[3]))
+        for batch in split(len(inputs), self.batches):
+            some, inputs = inputs[:batch], inputs[batch:]
+            call("cuMemcpyHtoDAsync", self.input, some.ctypes.data, some.nbytes, self.gpu.stream)
             if launch:
-                launch(size)
+                launch(batch)
             else:
-                self.enqueue(size)
-                self.download(size)
-            parts.append(self.logits(len(batch)))
+                self.enqueue(batch, size)
+                self.download(batch)
+            parts.append(self.logits(len(some)))
         return np.concatenate(parts)
 
 
 def check_probes(
-    network: DeviceModel, bundle: StoredBundle, model: Model, precision: Precision
+    network: DeviceModel,
+    bundle: StoredBundle,
+    model: Model,
+    precision: Precision,
+    sizes: Sequence[Size | None],
 ) -> None:
-    """Run every probe at every batch size, as each size has its own kernels."""
+    """Run every probe in every batch at each of `sizes`, as each has its own kernels."""
     probes = bundle.probes(model)
-    inputs = normalise(probes["images"], model.preprocessing)
-    expected = probes["logits_int8" if precision == "int8" else "logits"]
-    for size in network.sizes:
-        batches = np.arange(math.ceil(len(inputs) / size) * size).reshape(-1, size) % len(inputs)
-        found = np.concatenate([network.infer(inputs[batch]) for batch in batches])
-        if fault := find_fault(found, expected[batches.ravel()], precision):
+    for size, batch in itertools.product(sizes, network.batches):
+        inputs = probe_inputs(probes["images"], model.preprocessing, size)
+        rows = np.arange(math.ceil(len(inputs) / batch) * batch).reshape(-1, batch) % len(inputs)
+        found = np.concatenate([network.infer(inputs[some]) for some in rows])
+        expected = probes[logits_name(precision, size)][rows.ravel()]
+        if fault := find_fault(found, expected, precision):
             fix = "Use another backend" if precision == "fp32" else "Use --precision fp32"
+            at = f" at {size_name(size)} px" if size else ""
             raise EdgettaError(
                 f"On {network.gpu.device.name}, the {precision} model is wrong on the bundle's "
-                f"probe images in a batch of {size}: {fault}.",
+                f"probe images in a batch of {batch}{at}: {fault}.",
                 f"{fix}.",
             )
 

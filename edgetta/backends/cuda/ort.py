@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import queue
 import threading
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from edgetta.backends.protocol import check_input_size
 from edgetta.bundle.manifest import INPUT, Model, Precision
 from edgetta.bundle.read import StoredBundle
 from edgetta.errors import EdgettaError, brief, require
+from edgetta.imaging.views import Size
 from edgetta.text import get_logger
 
 log = get_logger(__name__)
@@ -100,7 +102,7 @@ class _Worker:
 
 
 class Session(DeviceModel):
-    """A session bound to fixed buffers, with one of its own CUDA graphs for each batch size."""
+    """A session bound to fixed buffers, with one of its own CUDA graphs for each input shape."""
 
     def __init__(
         self,
@@ -110,12 +112,13 @@ class Session(DeviceModel):
         precision: Precision,
         threads: int | None,
     ) -> None:
-        self._input_size = model.preprocessing.input_size
+        self._check_probes = partial(check_probes, self, bundle, model, precision)
         self._check_input_size = partial(check_input_size, bundle, model)
-        manifest = bundle.manifest
-        super().__init__(gpu, batch_sizes(model), model, len(manifest.labels))
+        super().__init__(
+            gpu, batch_sizes(model), model.other_sizes, model, len(bundle.manifest.labels)
+        )
         self._session: Any = None
-        self._runs: dict[int, tuple[Any, Any]] = {}
+        self._runs: dict[tuple[int, Size], tuple[Any, Any]] = {}
         self._worker = _Worker()
         gpu.defer(self._worker.stop)
         gpu.defer(self._release)
@@ -124,7 +127,7 @@ class Session(DeviceModel):
         def start(captured: bool) -> None:
             self._release()
             self._worker(self._open, graph, precision, threads, captured)
-            check_probes(self, bundle, model, precision)
+            self.prepare(self.full_size)
 
         try:
             start(captured=True)
@@ -159,42 +162,51 @@ class Session(DeviceModel):
                 'Run pip install "onnxruntime-gpu[cuda,cudnn]".',
             )
         self._check_input_size(self._session.get_inputs()[0].shape[1:])
-        bindings = {size: self._bind(size) for size in reversed(self.sizes)}
-        # Nothing may be allocated during a capture, so every size first runs outside one.
-        for size, binding in bindings.items():
-            self._warm_up(size, binding, graph_id=_NO_GRAPH)
-        for size, binding in bindings.items():
-            self._warm_up(size, binding, graph_id=size)
 
-    def _warm_up(self, size: int, binding: Any, graph_id: int) -> None:
-        run_options = load_ort().RunOptions()
-        run_options.add_run_config_entry("gpu_graph_id", str(graph_id))
-        self._runs[size] = binding, run_options
-        for _ in range(_WARM_UP_RUNS):
-            self._run(size)
+    def prepare(self, size: Size) -> None:
+        if (1, size) not in self._runs:
+            self._worker(self._capture, size)
+            try:
+                self._check_probes([None if size == self.full_size else size])
+            except EdgettaError:
+                del self._runs[1, size]  # so that it is not taken for ready
+                raise
 
-    def _bind(self, size: int) -> Any:
+    def _capture(self, size: Size) -> None:
+        bindings = {batch: self._bind(batch, size) for batch in reversed(self.batches)}
+        first_id = (self.full_size, *self.other_sizes).index(size) * self.batches[-1]
+        # Nothing may be allocated during a capture, so every batch first runs outside one.
+        for captured, (batch, binding) in itertools.product([False, True], bindings.items()):
+            options = load_ort().RunOptions()
+            options.add_run_config_entry(
+                "gpu_graph_id", str(first_id + batch if captured else _NO_GRAPH)
+            )
+            self._runs[batch, size] = binding, options
+            for _ in range(_WARM_UP_RUNS):
+                self._run(batch, size)
+
+    def _bind(self, batch: int, size: Size) -> Any:
         binding = self._session.io_binding()
-        binding.bind_input(INPUT, "cuda", 0, np.float32, [size, *self._input_size], self.input)
+        binding.bind_input(INPUT, "cuda", 0, np.float32, [batch, 3, *size], self.input)
         for name, width in self.widths.items():
             binding.bind_output(
-                name, "cuda", 0, np.float32, [size, width], self.outputs[name].address
+                name, "cuda", 0, np.float32, [batch, width], self.outputs[name].address
             )
         return binding
 
-    def _run(self, size: int) -> None:
-        self._session.run_with_iobinding(*self._runs[size])
+    def _run(self, batch: int, size: Size) -> None:
+        self._session.run_with_iobinding(*self._runs[batch, size])
 
-    def enqueue(self, size: int) -> None:
-        self._worker(self._run, size)
+    def enqueue(self, batch: int, size: Size) -> None:
+        self._worker(self._run, batch, size)
 
-    def record(self, size: int, before: Callable[[], None]) -> Callable[[], None]:
+    def record(self, batch: int, size: Size, before: Callable[[], None]) -> Callable[[], None]:
         recorded = self.gpu.record(before)
 
         def whole() -> None:
             recorded()
-            self.enqueue(size)
-            self.download(size)
+            self.enqueue(batch, size)
+            self.download(batch)
 
         return whole
 

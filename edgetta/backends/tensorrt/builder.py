@@ -10,6 +10,7 @@ from edgetta.backends.tensorrt.library import Library
 from edgetta.bundle.manifest import INPUT, File, Model, Precision
 from edgetta.bundle.read import StoredBundle
 from edgetta.errors import EdgettaError
+from edgetta.imaging.views import Size
 
 MAX_PROFILES = 2  # each takes about as long to build as a whole plan with one
 _USUAL_BATCH = 4  # tactics tuned for it are close to the best at 1 and at 10
@@ -56,8 +57,9 @@ def build_plan(
     recipe: Recipe,
     workspace_mb: int | None,
     quick: bool,
+    sizes: Sequence[Size] = (),
 ) -> bytes:
-    """The device's context must be current."""
+    """The device's context must be current. Tactics are tuned for the first of `sizes`."""
     trt, builder = library.trt, library.start("Builder")
     mode = "STRONGLY_TYPED" if recipe.flags is None else "EXPLICIT_BATCH"
     network = builder.create_network(_bits(trt.NetworkDefinitionCreationFlag, [mode]))
@@ -91,9 +93,14 @@ def build_plan(
         workspace_mb = device.memory // 4 >> 20  # the default, all of it, would starve the host
     if workspace_mb is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace_mb << 20)
+    sizes = *sizes, model.preprocessing.size
+    # A profile spans every size, since one for each would multiply the time that a build takes.
+    spanned = min(sizes), sizes[0], max(sizes)
     for batches in profiles(model, quick):
         profile = builder.create_optimization_profile()
-        profile.set_shape(INPUT, *((batch, *model.preprocessing.input_size) for batch in batches))
+        profile.set_shape(
+            INPUT, *((batch, 3, *size) for batch, size in zip(batches, spanned, strict=True))
+        )
         config.add_optimization_profile(profile)
 
     # A quick build tries few tactics, and a later full one must not take its choices as final.

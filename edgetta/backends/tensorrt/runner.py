@@ -1,4 +1,4 @@
-"""The TensorRT backend: a context and a CUDA graph for each batch size."""
+"""The TensorRT backend: a context and a CUDA graph for each input shape."""
 
 import bisect
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from edgetta.backends.tensorrt.library import Library, installed_package, load_l
 from edgetta.bundle.manifest import INPUT, Model, Plan, Precision
 from edgetta.bundle.read import StoredBundle
 from edgetta.errors import EdgettaError
+from edgetta.imaging.views import Size
 
 
 class TensorRtBackend(GpuBackend):
@@ -26,9 +27,11 @@ class TensorRtBackend(GpuBackend):
         plan = choose_plan(bundle, model, precision, library.name, device)
 
         def load(gpu: Gpu) -> DeviceModel:
-            engine = LoadedPlan(gpu, bundle.read(plan.file), bundle, model, plan.precision)
+            engine = LoadedPlan(
+                gpu, bundle.read(plan.file), bundle, model, plan.precision, plan.other_sizes
+            )
             if not plan.checked:
-                check_probes(engine, bundle, model, plan.precision)
+                check_probes(engine, bundle, model, plan.precision, (None, *plan.other_sizes))
             return engine
 
         super().__init__(device, model.preprocessing, load)
@@ -87,7 +90,7 @@ def build_command(bundle: StoredBundle, precision: Precision | None = None) -> s
     return f"edgetta build --engine {bundle.argument}{option}"
 
 
-def _profile_of_each_size(largest: list[int]) -> dict[int, int]:
+def _profile_of_each_batch(largest: list[int]) -> dict[int, int]:
     """The batch sizes that a plan runs, given the largest of each of its profiles, in order."""
     # Plans with more profiles have one for each size, and under 8.6 their contexts cannot share.
     shared = BATCH_SIZES if len(largest) <= MAX_PROFILES else ()
@@ -99,11 +102,17 @@ class LoadedPlan(DeviceModel):
     """A loaded plan. Its contexts never run at once, so they share their scratch memory."""
 
     def __init__(
-        self, gpu: Gpu, plan: bytes, bundle: StoredBundle, model: Model, precision: Precision
+        self,
+        gpu: Gpu,
+        plan: bytes,
+        bundle: StoredBundle,
+        model: Model,
+        precision: Precision,
+        other_sizes: tuple[Size, ...],
     ) -> None:
         self._library = library = load_library()
         self._runtime = self._engine = self._config = None
-        self._contexts: dict[int, Any] = {}
+        self._contexts: dict[tuple[int, Size], Any] = {}
         gpu.defer(self._release)
         self._runtime = library.start("Runtime")
         self._engine = library.need(
@@ -115,19 +124,24 @@ class LoadedPlan(DeviceModel):
             self._engine.get_tensor_profile_shape(INPUT, profile)
             for profile in range(self._engine.num_optimization_profiles)
         ]
-        image = tuple(ranges[0][2])[1:]
-        check_input_size(bundle, model, image)
-        profiles = _profile_of_each_size([largest[0] for _, _, largest in ranges])
-        super().__init__(gpu, sorted(profiles), model, len(bundle.manifest.labels))
+        check_input_size(bundle, model, tuple(ranges[0][2])[1:])
+        self._profiles = _profile_of_each_batch([largest[0] for _, _, largest in ranges])
+        super().__init__(
+            gpu, sorted(self._profiles), other_sizes, model, len(bundle.manifest.labels)
+        )
         scratch_size = getattr(self._engine, "device_memory_size_v2", None)
         if scratch_size is None:
             scratch_size = self._engine.device_memory_size
-        scratch = gpu.allocate(scratch_size)
+        self._scratch = gpu.allocate(scratch_size), scratch_size
         gpu.defer(self._contexts.clear)  # before the memory that they point to
-        for size, profile in profiles.items():
-            self._contexts[size] = library.need(self._new_context(library), "make a context")
-            self._bind(profile, (size, *image), scratch, scratch_size)
-        gpu.wait()
+
+    def prepare(self, size: Size) -> None:
+        if (self.batches[-1], size) not in self._contexts:
+            for batch, profile in self._profiles.items():
+                context = self._library.need(self._new_context(self._library), "make a context")
+                self._bind(context, profile, (batch, 3, *size))
+                self._contexts[batch, size] = context
+            self.gpu.wait()
 
     def _new_context(self, library: Library) -> Any:
         trt, engine = library.trt, self._engine
@@ -145,8 +159,8 @@ class LoadedPlan(DeviceModel):
             config.dynamic_shapes_kernel_specialization_strategy = eager
         return engine.create_execution_context(self._config)
 
-    def _bind(self, profile: int, shape: tuple[int, ...], scratch: int, scratch_size: int) -> None:
-        need, context = self._library.need, self._contexts[shape[0]]
+    def _bind(self, context: Any, profile: int, shape: tuple[int, ...]) -> None:
+        need, (scratch, scratch_size) = self._library.need, self._scratch
         need(context.set_optimization_profile_async(profile, int(self.gpu.stream)), "set a profile")
         need(context.set_input_shape(INPUT, shape), "set the input's shape")
         if hasattr(context, "set_device_memory"):
@@ -162,15 +176,15 @@ class LoadedPlan(DeviceModel):
                     "Export the model again.",
                 )
 
-    def enqueue(self, size: int) -> None:
-        queued = self._contexts[size].execute_async_v3(int(self.gpu.stream))
+    def enqueue(self, batch: int, size: Size) -> None:
+        queued = self._contexts[batch, size].execute_async_v3(int(self.gpu.stream))
         self._library.need(queued, "run the plan")
 
-    def record(self, size: int, before: Callable[[], None]) -> Callable[[], None]:
+    def record(self, batch: int, size: Size, before: Callable[[], None]) -> Callable[[], None]:
         def whole() -> None:
             before()
-            self.enqueue(size)
-            self.download(size)
+            self.enqueue(batch, size)
+            self.download(batch)
 
         return self.gpu.record(whole)
 

@@ -1,82 +1,104 @@
-"""Choosing the stage sizes, and how many frames climb to each, under a budget."""
+"""How many frames climb to each stage of a chain, for each budget."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from edgetta.calibrate.staged.budget import Budget
+from edgetta.calibrate.staged.chains import Link
+from edgetta.calibrate.staged.survey import Survey, softmax
 
-_LADDERS = [(1, 10), (1, 4, 10), (1, 2, 4, 10), (1, 2, 3, 4, 6, 10), (2, 4, 10), (4, 10), (10,)]
-_RATIOS = (0.35, 0.5, 0.65, 0.8)  # the share of a later stage's frames that go on
+_LEAST_PRICE = 0.0005  # of a pass, in errors a frame: what gains less is not bought
+_PRICES = np.geomspace(_LEAST_PRICE, 0.3, 14)[:, None]
 _ERRORS = 0.7  # standard errors of the mean cost held back, so that unseen images keep the budget
+_TRUST_IN_LABELS = 0.15
+_SOFTNESS = 0.1  # of the judge's temperature: a label that only just leads counts in part
+_LEAST_STRESS = 1e-9
 
 
-@dataclass(frozen=True)
-class Ladder:
-    sizes: tuple[int, ...]  # views run by the end of each stage
-    reached: list[np.ndarray]  # the positions of the frames that run each stage
-    thresholds: list[float]  # of raw stress, after each stage but the last
+class Ladder(NamedTuple):
+    chain: list[Link]
+    shares: list[float]  # of all frames, that run each stage; none is 0
+    worth: float  # the mean over frames, less the least price of the passes
 
 
-def pick_ladder(stress: np.ndarray, worth: np.ndarray, count: int, budget: Budget) -> Ladder:
-    """The ladder of the highest total worth. Of equal ones, that with the fewest stages.
+class Climber:
+    """One chain, with the best gates after its later stages for each of many prices of a pass."""
 
-    `stress` and `worth` are (frames, views): each frame's after 1, 2, ... views. They cover the
-    most stressed of `count` frames; the others stop after one view.
-    """
-    options = (
-        _climb(sizes, np.floor(shares * count).astype(int), stress)
-        for sizes in _layouts(stress.shape[1], from_one=len(stress) < count)
-        for shares in _affordable(sizes, budget, count, len(stress) / count)
-    )
-
-    def total(ladder: Ladder) -> float:
-        final = worth[:, 0].copy()
-        for size, frames in zip(ladder.sizes, ladder.reached, strict=True):
-            final[frames] = worth[frames, size - 1]
-        return float(final.sum()) - 1e-6 * len(ladder.sizes)
-
-    return max(options, key=total)
-
-
-def _layouts(views: int, from_one: bool) -> list[tuple[int, ...]]:
-    layouts = [
-        tuple(sorted({min(size, views) for size in ladder[:length]}))
-        for ladder in _LADDERS
-        for length in range(1, len(ladder) + 1)
-    ]
-    return [sizes for sizes in dict.fromkeys(layouts) if sizes[0] == 1 or not from_one]
-
-
-def _affordable(
-    sizes: tuple[int, ...], budget: Budget, count: int, most: float
-) -> Iterator[np.ndarray]:
-    """For each ratio, the largest shares of all frames that can run each later stage."""
-    costs = np.cumsum([budget.cost(int(step)) for step in np.diff([0, *sizes])])
-    for ratio in _RATIOS if len(sizes) > 2 else _RATIOS[:1]:
-        shares = np.linspace(0, most, 401)[:, None] * ratio ** np.arange(len(sizes) - 1)
-        exits = -np.diff(shares, prepend=1, append=0)
-        mean = exits @ costs
-        spread = np.sqrt(np.maximum(0, exits @ costs**2 - mean**2))
-        fits = np.flatnonzero(mean + _ERRORS * spread / np.sqrt(count) <= budget.limit)
-        if len(fits):
-            yield shares[fits[-1]]
-
-
-def _climb(sizes: tuple[int, ...], counts: np.ndarray, stress: np.ndarray) -> Ladder:
-    reached, thresholds = [np.arange(len(stress))], []
-    for size, count in zip(sizes, counts, strict=False):
-        levels = stress[reached[-1], size - 1]
-        ranked = np.sort(levels)[::-1]
-        # Midway between two frames, so that rounding moves neither across.
-        above = (
-            ranked[max(0, count - 1) : count + 1].mean()
-            if count < len(ranked)
-            else ranked[-1] - 1e-6
+    def __init__(
+        self, survey: Survey, chain: list[Link], budget: Budget, gate: float, keep_label: bool
+    ) -> None:
+        self._chain = chain
+        stress, worth = zip(
+            *(
+                _trace(survey, link.scores, gate, chain[0].scores if keep_label else None)
+                for link in chain
+            ),
+            strict=True,
         )
-        if not count or not (levels > above).any():
-            break
-        thresholds.append(float(above))
-        reached.append(reached[-1][levels > above])
-    return Ladder(sizes[: len(reached)], reached, thresholds)
+        stages = [(link.views[0].size, len(link.views)) for link in chain]
+        self._costs = np.cumsum([budget.cost(*stage) for stage in stages])
+        efforts = np.cumsum([budget.effort(*stage) for stage in stages])
+        worths, images = np.array(worth), np.arange(len(worth[0]))
+        orders = [np.argsort(-level, kind="stable") for level in stress]
+        cuts = [gaps(level[order]) for level, order in zip(stress, orders, strict=True)]
+        ranks = [np.argsort(order) for order in orders]
+        goes = np.ones((len(chain), len(_PRICES), len(images)), bool)  # on, from each stage
+        for _ in range(2):  # a gate depends on those before it and those after it
+            last = np.full(goes.shape[1:], len(chain) - 1)
+            for at in reversed(range(len(chain) - 1)):
+                if at == 0:
+                    climbed = last
+                gain = worths[last, images] - worths[at] - _PRICES * (efforts[last] - efforts[at])
+                totals = _running((gain * goes[:at].all(axis=0))[:, orders[at]])
+                goes[at] = ranks[at] < np.where(cuts[at], totals, -np.inf).argmax(axis=1)[:, None]
+                last = np.where(goes[at], last, at)
+        # The first gate is left open, to be set by the budget. Arrays are (prices, frames sent on).
+        self._last = last = (climbed if len(chain) > 1 else last)[:, orders[0]]
+        net = worths - _LEAST_PRICE * efforts[:, None]
+        gains = _running(net[last, orders[0]] - net[0, orders[0]]) + net[0].sum()
+        self._worth = np.where(cuts[0], gains / len(images), -np.inf)
+        extra = self._costs[last] - self._costs[0]
+        self._extra, self._squares = _running(extra) / len(images), _running(extra**2) / len(images)
+
+    def within(self, limit: float, count: int) -> Ladder | None:
+        """The best ladder that keeps a budget, judged from `count` images."""
+        spread = np.sqrt(np.maximum(0, self._squares - self._extra**2))
+        fits = self._costs[0] + self._extra + _ERRORS * spread / np.sqrt(count) <= limit + 1e-9
+        if not fits.any():
+            return None
+        worth = np.where(fits, self._worth, -np.inf)
+        price, sent = np.unravel_index(worth.argmax(), worth.shape)
+        last, frames = self._last[price, :sent], self._last.shape[1]
+        shares = [1.0, *(np.sum(last >= at) / frames for at in range(1, last.max(initial=0) + 1))]
+        return Ladder(self._chain[: len(shares)], shares, float(worth[price, sent]))
+
+
+def gaps(ranked: np.ndarray) -> np.ndarray:
+    """For 0, 1, ... of these descending levels: whether a threshold can send just that many on."""
+    lower = np.append(ranked[1:], 0)
+    return np.append(True, ranked - lower > 1e-5 * ranked + _LEAST_STRESS)
+
+
+def _running(values: np.ndarray) -> np.ndarray:
+    """The sums of the first 0, 1, ... of each row."""
+    return np.pad(values, [(0, 0), (1, 0)]).cumsum(axis=1)
+
+
+def _trace(
+    survey: Survey, scores: np.ndarray, gate: float, kept: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's stress and worth, if it stops with these scores.
+
+    Worth is the chance that the answer is right, times its class's cost. With the label of the
+    scores `kept`, it is minus the squared error of the confidence.
+    """
+    belief, weighed = survey.belief(_TRUST_IN_LABELS), scores / gate + np.log(survey.costs)
+    probs, images = softmax(weighed.astype(float)), np.arange(scores.shape[1])
+    label = (weighed if kept is None else kept).argmax(axis=0)
+    own, probs[label, images] = probs[label, images], 0
+    stress = np.minimum(1 + 1e-3 * (1 - own), probs.sum(axis=0) + probs.max(axis=0))
+    if kept is not None:
+        return stress, -((softmax(scores / survey.temperature) - belief)[label, images] ** 2)
+    answers = softmax(weighed * (gate / survey.temperature / _SOFTNESS))
+    return stress, (answers * belief * survey.costs).sum(axis=0)

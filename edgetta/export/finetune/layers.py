@@ -1,6 +1,7 @@
 """Finding a module's last layer, reading what reaches it, and putting a new one in its place."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -14,6 +15,9 @@ from edgetta.export.finetune.head import Head
 from edgetta.export.models.torch_model import TorchModel
 from edgetta.export.models.weights import resize
 from edgetta.export.scoring import batches
+from edgetta.text import get_logger
+
+log = get_logger(__name__)
 
 Layers = dict[str, nn.Linear | nn.Conv2d]
 """A model's head by name: its last layer, or the two that a distilled model averages."""
@@ -64,13 +68,7 @@ def install_head(layers: Layers, head: Head) -> None:
 
 def head_inputs(model: TorchModel, layers: Layers, data: LabelledSet) -> np.ndarray:
     """What reaches the head for each image's view 0."""
-    model.module.to(memory_format=torch.channels_last)
-    channels_last = True
-    try:
-        model.run(np.zeros((2, *model.preprocessing.input_size), np.float32), channels_last)
-    except EdgettaError:  # Tensor.view, common in hand-written models, needs the plain layout
-        model.module.to(memory_format=torch.contiguous_format)
-        channels_last = False
+    channels_last = _move_to_fastest(model)
     width = sum(layer.weight[0].numel() for layer in layers.values())
     features = np.empty((len(data), width), np.float32)
     seen: list[Any] = []
@@ -78,12 +76,32 @@ def head_inputs(model: TorchModel, layers: Layers, data: LabelledSet) -> np.ndar
     with _hooked(layers.values(), lambda _, inputs, __: seen.append(inputs[0].flatten(1))):
         for batch in batches(data, model.preprocessing, "Computing features"):
             model.run(batch, channels_last)
-            features[done : done + len(batch)] = torch.cat(seen, dim=1).numpy()
+            features[done : done + len(batch)] = torch.cat(seen, dim=1).cpu().numpy()
             done += len(batch)
             seen.clear()
+    model.module.cpu()
     if not np.isfinite(features).all():
         raise EdgettaError("The features are not finite.", "Check the weights, --mean and --std.")
     return features
+
+
+def _move_to_fastest(model: TorchModel) -> bool:
+    """Put the module on a GPU if it runs there. Returns whether it takes its channels last.
+
+    Hand-written models often keep a tensor on the CPU, or need the plain layout for `Tensor.view`.
+    """
+    trial = np.zeros((2, *model.preprocessing.input_size), np.float32)
+    devices = ["cuda"] * torch.cuda.is_available() + ["cpu"]
+    for device, layout in itertools.product(
+        devices, [torch.channels_last, torch.contiguous_format]
+    ):
+        with contextlib.suppress(EdgettaError, RuntimeError, AssertionError):  # torch raises both
+            model.module.to(device).to(memory_format=layout)
+            model.run(trial, layout == torch.channels_last)
+            break
+    if device != devices[0]:
+        log.warning("The model fails on the GPU, so its features are computed on the CPU.")
+    return layout == torch.channels_last
 
 
 @contextlib.contextmanager

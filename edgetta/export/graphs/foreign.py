@@ -1,7 +1,7 @@
 """Someone else's .onnx file, made into a bundle's graph: NCHW, any batch, one file, opset 17."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +33,7 @@ from edgetta.export.graphs.opset import to_opset
 from edgetta.export.options import ExportOptions
 from edgetta.export.original import Original
 from edgetta.export.settings import resolve
-from edgetta.imaging.views import Preprocessing
+from edgetta.export.sizes import Resizable, sizes_to_try
 from edgetta.text import get_logger
 
 log = get_logger(__name__)
@@ -44,7 +44,7 @@ class Foreign:
     graph: bytes  # cut down to one input and one output
     batch: int  # 0 where it is dynamic
     layout: str
-    preprocessing: Preprocessing
+    sides: tuple[int | str, ...]  # the graph's height and width, or a name for each that is free
 
     def run(self, inputs: np.ndarray) -> np.ndarray:
         """The file's own answers, an image at a time."""
@@ -91,7 +91,7 @@ class Foreign:
 
     def _wrap(self, model: ir.Model, classes: int) -> ir.Model:
         graph = model.graph
-        images = first = ir.val(INPUT, ir.DataType.FLOAT, ["batch", *self.preprocessing.input_size])
+        images = first = ir.val(INPUT, ir.DataType.FLOAT, ["batch", 3, *self.sides])
         if self.layout == "nhwc":
             first = add(graph, "Transpose", images, perm=[0, 2, 3, 1])
         graph.inputs[0].replace_all_uses_with(first)
@@ -133,8 +133,15 @@ def open_foreign(options: ExportOptions) -> Original:
     model.ir_version = IR_VERSION
     rows.append(("layout", layout.upper(), "--layout" if options.layout else path.name))
     rows.append(("weights", "the model's own", path.name))
-    foreign = Foreign(to_proto(model).SerializeToString(), dims[0], layout, preprocessing)
-    return Original(path.name, preprocessing, rows, foreign.run, foreign.convert)
+    foreign = Foreign(to_proto(model).SerializeToString(), dims[0], layout, preprocessing.size)
+
+    def resizable() -> Resizable:
+        if any(size[1:]):
+            raise EdgettaError("its ONNX file fixes the size")
+        free = replace(foreign, sides=("height", "width"))
+        return Resizable(sizes_to_try(preprocessing.size), free.run, free.convert)
+
+    return Original(path.name, preprocessing, rows, foreign.run, foreign.convert, resizable)
 
 
 def _read(path: Path) -> ir.Model:

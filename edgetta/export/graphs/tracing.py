@@ -28,10 +28,11 @@ class _ScoresOnly(nn.Module):
         return scores.flatten(1) if scores.ndim > 1 else scores.unsqueeze(1)
 
 
-def trace(module: nn.Module, inputs: np.ndarray) -> ir.Model:
+def trace(module: nn.Module, inputs: np.ndarray, any_size: bool = False) -> ir.Model:
     """The module as an ONNX model with a dynamic batch. `inputs` holds two images or more."""
     check_weights_size(sum(tensor.nbytes for tensor in module.state_dict().values()))
     stream: Any = io.BytesIO()
+    free = {0: "batch", 2: "height", 3: "width"} if any_size else {0: "batch"}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the tracer's doubts are settled by check_graph
@@ -44,7 +45,7 @@ def trace(module: nn.Module, inputs: np.ndarray) -> ir.Model:
                 opset_version=OPSET,
                 input_names=[INPUT],
                 output_names=[OUTPUT],
-                dynamic_axes={INPUT: {0: "batch"}, OUTPUT: {0: "batch"}},
+                dynamic_axes={INPUT: free, OUTPUT: {0: "batch"}},
             )
     except Exception as error:  # the model's own code, or any part of the exporter
         raise EdgettaError(

@@ -7,6 +7,7 @@ import numpy as np
 from edgetta.errors import EdgettaError
 from edgetta.export.classes import Naming
 from edgetta.export.graphs.tracing import trace
+from edgetta.export.models.resizing import resizable
 from edgetta.export.models.torch_model import open_torch_model
 from edgetta.export.options import ExportOptions
 from edgetta.export.original import Original
@@ -40,6 +41,7 @@ def open_torch_original(options: ExportOptions) -> Original:
         model.rows,
         model.run,
         lambda inputs, _: trace(model.module, inputs[:2]),
+        partial(resizable, model),
         naming,
         checkpoint.digests if checkpoint else b"",
         {weights: partial(run_other, weights) for weights in list(model.copies)[1:]},

@@ -40,9 +40,12 @@ class TorchModel:
     def run(self, inputs: np.ndarray, channels_last: bool = False) -> np.ndarray:
         """The module's (batch, classes) scores for normalised (batch, 3, height, width) images."""
         layout = torch.channels_last if channels_last else torch.contiguous_format
+        device = next((weight.device for weight in self.module.parameters()), "cpu")
         try:
             with torch.no_grad():
-                scores = scores_of(self.module(torch.tensor(inputs).to(memory_format=layout)))
+                scores = scores_of(
+                    self.module(torch.tensor(inputs).to(device, memory_format=layout))
+                )
         except Exception as error:  # the model's own code
             raise EdgettaError(
                 f"The model fails on a batch of shape {inputs.shape} ({brief(error)}).",
@@ -58,7 +61,7 @@ class TorchModel:
                 f"The model returns {shape} for {len(inputs)} images.",
                 "A classifier must return one tensor of (batch, classes).",
             )
-        return scores.reshape(len(inputs), -1).float().numpy()
+        return scores.reshape(len(inputs), -1).float().cpu().numpy()
 
 
 def scores_of(output: Any) -> Any:

@@ -72,6 +72,7 @@ class TensorRt:
 
     profiles = ((1, 10), (11, 32))
     scratch = 512
+    free_sides = 8, 16, 20  # the least, tuned and most of a graph that takes any size
 
     def __init__(self, real, emulator):
         self._real, self._emulator = real, emulator
@@ -100,8 +101,12 @@ class TensorRt:
             device_memory_size=self.scratch,
             device_memory_size_v2=self.scratch,
             get_tensor_profile_shape=lambda name, profile: [
-                self._real.Dims([size, *image])
-                for size in (*self.profiles[profile], self.profiles[profile][1])
+                self._real.Dims([batch, *(n if isinstance(n, int) else side for n in image)])
+                for batch, side in zip(
+                    (*self.profiles[profile], self.profiles[profile][1]),
+                    self.free_sides,
+                    strict=True,
+                )
             ],
             create_execution_context=lambda how: self._context(session, taken),
             create_execution_context_without_device_memory=lambda: self._context(session, taken),

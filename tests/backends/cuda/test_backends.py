@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -81,11 +82,11 @@ def test_a_stage_is_one_graph_launch_with_no_allocation(planned, emulator):
         logits(backend)
         emulator.calls.clear()
         logits(backend, PIXELS[:30], VIEWS[:5])
-        assert not backend.views._rows[:5].view(JOB)["has_taps"].any()
+        assert not backend.lanes[None].kernels._rows[:5].view(JOB)["has_taps"].any()
         work = [name for name in emulator.calls if not name.startswith("cuCtx")]
         assert work == ["cuMemcpy2DAsync", "cuGraphLaunch", "cuStreamSynchronize"]
         logits(backend)  # the first frame's size again
-        assert backend.views._rows[:10].view(JOB)["has_taps"].all()
+        assert backend.lanes[None].kernels._rows[:10].view(JOB)["has_taps"].all()
 
 
 def test_boxes_of_one_frame_share_an_upload_and_equal_their_crops(planned, emulator):
@@ -434,3 +435,56 @@ def test_a_stream_uploads_what_view_0_needs_when_its_policy_has_only_a_zoom(plan
             found[name] = [stream.predict(frame) for _ in range(2)][1]
     assert found["cpu"].passes == 1
     np.testing.assert_allclose(found["tensorrt"].probs, found["cpu"].probs, atol=0.02)
+
+
+@pytest.fixture
+def sized(thrifty, tmp_path):
+    return shutil.copytree(thrifty, tmp_path / "sized")
+
+
+def assert_answers_like_cpu(folder, backend, emulator):
+    frames = make_images(12, size=48, seed=5)[0] // 2 + make_images(12, size=48, seed=6)[0] // 2
+    with edgetta.load(folder, backend) as gpu, edgetta.load(folder, "cpu") as cpu:
+        emulator.calls.clear()
+        found, wanted = gpu.predict_batch(frames), cpu.predict_batch(frames)
+    assert "cuStreamBeginCapture" not in emulator.calls  # `load` has prepared each size
+    assert [p.passes for p in found] == [p.passes for p in wanted] and len(
+        {p.passes for p in found}
+    ) > 1
+    np.testing.assert_allclose([p.probs for p in found], [p.probs for p in wanted], atol=0.03)
+
+
+@pytest.mark.parametrize("trt", PACKAGES, indirect=True)
+def test_tensorrt_runs_views_of_other_sizes(sized, trt, emulator):
+    add_plan(sized, other_sizes=((8, 8), (12, 12), (20, 20)))
+    assert_answers_like_cpu(sized, "tensorrt", emulator)
+
+
+def test_onnx_runtime_runs_views_of_other_sizes_in_graphs_of_their_own(
+    sized, emulator, monkeypatch
+):
+    seen = []
+    monkeypatch.setattr(
+        ort.require("onnxruntime", "gpu"), "InferenceSession", cuda_session(emulator, seen)
+    )
+    monkeypatch.setattr(
+        ort.require("onnxruntime", "gpu"), "get_available_providers", lambda: [ort.ORT_PROVIDER]
+    )
+    with opened(sized, "cuda") as backend:
+        found = [logits(backend, views=(View(size=size),)) for size in (None, (8, 8), (20, 20))]
+    monkeypatch.undo()
+    with opened(sized, "cpu") as cpu:
+        wanted = [logits(cpu, views=(View(size=size),)) for size in (None, (8, 8), (20, 20))]
+    np.testing.assert_allclose(found, wanted, atol=0.05)
+    assert len({graph for _, graph, _ in seen} - {-1}) == 3 * len(BATCH_SIZES)
+
+
+def test_a_plan_without_a_size_names_the_build_that_adds_it(sized, trt, val_set):
+    bundle = edgetta.Bundle(add_plan(sized))
+    with pytest.raises(EdgettaError, match=r"built without that size. Run: edgetta build"):
+        bundle.load()
+    few = make_images(24)
+    with pytest.raises(EdgettaError, match="--sizes all"):
+        bundle.calibrate(few, budget=0.8)
+    result = bundle.calibrate(few, budget=1)
+    assert "--sizes all" in result.notes[-1] and result.policy.stages[0].size is None

@@ -1,0 +1,123 @@
+"""Turning chosen views into a policy's stages: thresholds on the real logits, then temperatures."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+from msgspec.structs import replace
+
+from edgetta.calibrate.problem import Problem, sample
+from edgetta.calibrate.staged.ladder import Ladder, gaps
+from edgetta.calibrate.temperature import fit_temperature
+from edgetta.imaging.views import View
+from edgetta.policy.fusion import Mix, log_softmax, mixer
+from edgetta.policy.schema import MAIN, Policy, Route, Stage, Term
+from edgetta.policy.stress import cost_margin
+
+_SHRINKAGE = 50.0  # pulls each exit's temperature toward the common one, as about 100 images would
+_SAMPLED = 2000  # images, for fits of one or two numbers
+
+
+def climb(
+    problem: Problem, rows: np.ndarray, ladder: Ladder, gate: float, keep_label: bool
+) -> Policy:
+    """The policy that sends at most the ladder's shares of these rows to its stages."""
+    stages, mixes, reached = [], [], [rows]
+    views: tuple[View, ...] = ()
+    for index, (link, onward) in enumerate(zip(ladder.chain, [*ladder.shares[1:], 0], strict=True)):
+        views += link.views
+        cost = problem.preprocessing.passes(link.views[0].size)
+        stage = Stage(link.views, link.weights, "log", pass_cost=cost)
+        mixes.append(_mix(problem, reached[-1], views, stage, keep_label))
+        levels = cost_margin(mixes[-1], problem.costs, gate).astype(float)
+        term = Term("margin", 1.0, float(levels.mean()), max(float(levels.std()), 1e-6))
+        if problem.costs:
+            term = replace(term, feature="cost_margin", temperature=gate)
+        above = _threshold(levels, int(onward * len(rows) + 1e-6))
+        routes = () if above is None else (Route(index + 1, (above - term.mean) / term.std),)
+        stages.append(replace(stage, stress=(term,), routes=routes))
+        if above is None:
+            break
+        reached.append(reached[-1][levels > above])
+    return _tempered(problem, stages, mixes, reached, keep_label)
+
+
+def tempered_mean(
+    problem: Problem, rows: np.ndarray, views: tuple[View, ...], keep_label: bool
+) -> Policy:
+    """The plain mean of these full-size views, with a temperature."""
+    stage = Stage(views, (1.0,) * len(views))
+    return _tempered(
+        problem, [stage], [_mix(problem, rows, views, stage, keep_label)], [rows], keep_label
+    )
+
+
+def _threshold(levels: np.ndarray, most: int) -> float | None:
+    """A level that at most `most` frames are over, and at least one.
+
+    It lies midway in a gap, so that rounding moves no frame across, and tied frames stay together.
+    """
+    ranked = np.sort(levels)[::-1]
+    count = np.flatnonzero(gaps(ranked)[: most + 1])[-1]
+    return float(np.append(ranked, 0)[count - 1 : count + 1].mean()) if count else None
+
+
+def _mix(
+    problem: Problem, rows: np.ndarray, views: tuple[View, ...], stage: Stage, keep_label: bool
+) -> Mix:
+    """What the runtime makes of `views`, which are those on the way to the end of `stage`."""
+    mix = mixer(stage.weights, stage.pool, keep_label)
+    parts = [mix(problem.fetch(MAIN, views, part)) for part in problem.chunks(rows, len(views))]
+    return Mix(
+        np.concatenate([part.scores.astype(np.float32) for part in parts]),
+        np.concatenate([part.top for part in parts]),
+        np.concatenate([0.0 * part.top if part.denial is None else part.denial for part in parts]),
+    )
+
+
+def _tempered(
+    problem: Problem,
+    stages: Sequence[Stage],
+    mixes: Sequence[Mix],
+    reached: Sequence[np.ndarray],
+    keep_label: bool,
+) -> Policy:
+    """Fit each stage's temperatures: one on the frames that stop there, one on those that go on."""
+    stopped, going = [], []
+    for mix, rows, later in zip(mixes, reached, [*reached[1:], np.empty(0)], strict=True):
+        assert mix.denial is not None
+        on, labels = np.isin(rows, later), problem.labels[rows]
+        stopped.append((mix.scores[~on], labels[~on], mix.denial[~on]))
+        going.append((mix.scores[on], labels[on]))
+    scores, labels, denial = map(np.concatenate, zip(*stopped, strict=True))
+    common = fit_temperature(scores, labels)
+    chosen = [fit_temperature(*group[:2], common, _SHRINKAGE) for group in stopped]
+    forced = [fit_temperature(*group, common, _SHRINKAGE) for group in going[:-1]] + chosen[-1:]
+    scale, doubt = 1.0, 0.0
+    if denial.any():
+        some = sample(np.arange(len(labels)), _SAMPLED)
+        each = np.repeat(chosen, [len(group[1]) for group in stopped])
+        scale, doubt = _fit_doubt(scores[some] / each[some, None], labels[some], denial[some])
+    fitted = (
+        replace(stage, temperature=t * scale, forced_temperature=f * scale, doubt=doubt)
+        for stage, t, f in zip(stages, chosen, forced, strict=True)
+    )
+    return Policy(tuple(fitted), keep_label)
+
+
+def _fit_doubt(scores: np.ndarray, labels: np.ndarray, denial: np.ndarray) -> tuple[float, float]:
+    """A scale for all temperatures, and `Stage.doubt`.
+
+    Eq. 12 can lower a denied label only to a tie, which is still too sure; a higher temperature
+    for those frames goes further. A tenth of NLL keeps it from flattening the other classes.
+    """
+    correct = scores.argmax(axis=1) == labels
+
+    def loss(point: tuple[float, float]) -> float:
+        log_probs = log_softmax(scores / (point[0] * np.exp(point[1] * denial))[:, None])
+        brier = (np.exp(log_probs.max(axis=1)) - correct) ** 2
+        return float((brier - 0.1 * log_probs[np.arange(len(labels)), labels]).mean())
+
+    return min(
+        product((1.0, 0.95, 0.9, 0.85, 1.05), (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)), key=loss
+    )
