@@ -2,7 +2,7 @@ PYTHON ?= python3
 PYTHON310 ?= python3.10
 BIN := .venv/bin
 
-.PHONY: demo test test-lean test-tensorrt-10 lint docs
+.PHONY: demo test test-lean test-tensorrt-10 test-cpp lint docs
 
 demo: .venv/demo-installed
 	$(BIN)/edgetta demo
@@ -28,6 +28,13 @@ test-tensorrt-10: .venv/installed
 		cc -shared -fPIC $(TENSORRT_10)/stubs.c -o $(TENSORRT_10)/tensorrt_libs/lib$$name.so.10; done
 	PYTHONPATH=$(TENSORRT_10) $(BIN)/python -c "import tensorrt_bindings"
 	PYTHONPATH=$(TENSORRT_10) $(BIN)/pytest tests/backends -k "test_builder or tensorrt_bindings"
+
+# The C++ example, against conda-forge's ONNX Runtime.
+ONNXRUNTIME := .venv/onnxruntime-cpp
+test-cpp: .venv/installed
+	test -d $(ONNXRUNTIME) || \
+		micromamba create --yes --quiet --prefix ./$(ONNXRUNTIME) --channel conda-forge "onnxruntime-cpp=*=*cpu*"
+	ONNXRUNTIME=$(ONNXRUNTIME) $(BIN)/pytest tests/examples/test_classify.py
 
 docs: .venv/installed
 	$(BIN)/python docs/make_reference.py

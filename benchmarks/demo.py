@@ -13,7 +13,7 @@ from edgetta.bundle.read import open_bundle
 from edgetta.calibrate.fitter import Fitter
 from edgetta.calibrate.request import Request
 from edgetta.cli.demo import MODEL
-from edgetta.data.digits import SIDE, write_digits
+from edgetta.data.parts import SIDE, write_parts
 from edgetta.data.sets import open_set
 from edgetta.policy.presets import FIRST, plain_mean
 from edgetta.replay.bank import Bank
@@ -22,7 +22,7 @@ from edgetta.runtime.models import LoadedModels
 
 
 def one_seed(folder: Path, seed: int) -> list[float]:
-    write_digits(folder, seed)
+    write_parts(folder, seed)
     head = edgetta.finetune(MODEL, folder / "train", folder / "head.safetensors", input_size=SIDE)
     bundle = edgetta.Bundle.export(MODEL, folder / "bundle", checkpoint=head)
     models = LoadedModels(open_bundle(bundle), "cpu")

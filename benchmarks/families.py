@@ -16,6 +16,7 @@ import timm
 import torch
 
 import edgetta
+from benchmarks.publish import publish, table
 from edgetta.errors import EdgettaError
 from edgetta.export.graphs.checks import spread
 from edgetta.export.probes import probe_images
@@ -43,7 +44,16 @@ FAMILIES = {
     "MobileViT": "mobilevit_xxs",
     "LeViT": "levit_128s",
 }
-COLUMNS = ("Family", "Model", "Input", "Logit spread", "FP32 error", "FP16 error", "FP16 plan")
+COLUMNS = (
+    "Family",
+    "Model",
+    "Input",
+    "Logit spread",
+    "FP32 error",
+    "FP16 error",
+    "Other sizes",
+    "FP16 plan",
+)
 
 
 def random_model(name: str) -> torch.nn.Module:
@@ -70,13 +80,14 @@ def measure(name: str, folder: Path) -> list[str]:
     assert exported.exported is not None
     values = {item: value.removeprefix("within ") for item, value, _ in exported.exported.rows}
     logits = np.load(folder / "probes.npz")["logits"]
-    (plan,) = exported.build().plans
+    (plan,) = exported.build(sizes="all").plans
     built = f"{'checked' if plan.checked else 'built'}, {plan.tensorrt}"
     return [
         values["input_size"],
         f"{spread(logits):.2g}",
         values["check"],
         values["check fp16"],
+        values["other input sizes"],
         built,
     ]
 
@@ -84,20 +95,17 @@ def measure(name: str, folder: Path) -> list[str]:
 def main() -> None:
     logging.getLogger("edgetta").setLevel(logging.ERROR)
     CACHE.mkdir(parents=True, exist_ok=True)
-    print("|", " | ".join(COLUMNS), "|")
-    print("|---" * len(COLUMNS) + "|")
-    failed = []
+    rows, failed = [], []
     for family, name in FAMILIES.items():
         cached = CACHE / f"{name}.json"
         try:
             if not cached.exists():
                 with tempfile.TemporaryDirectory() as folder:
                     cached.write_text(json.dumps(measure(name, Path(folder))))
-            cells = json.loads(cached.read_text())
+            rows.append([family, f"`{name}`", *json.loads(cached.read_text())])
         except EdgettaError as error:
             failed.append(f"{name}: {error}")
-            cells = ["", "", "", "", "failed"]
-        print("|", " | ".join([family, f"`{name}`", *cells]), "|", flush=True)
+    publish("export.md", "families", table(COLUMNS, rows))
     if failed:
         sys.exit("\n".join(failed))
 

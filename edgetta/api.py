@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from edgetta.bundle.info import BundleInfo
     from edgetta.calibrate.result import Calibration
     from edgetta.export.options import ExportResult
+    from edgetta.package.pipeline import Package
 
 __all__ = [
     "Bundle",
@@ -271,6 +272,20 @@ class Bundle:
             return result
         write_report(result, report)
         return replace(result, notes=(*result.notes, f"Wrote the report {report}"))
+
+    def package(
+        self, output: AnyPath, *, frame_size: Size, policy: str | None = None, static: bool = False
+    ) -> "Package":
+        """Write a policy as one ONNX file, which takes RGB frames of `frame_size` (height, width).
+
+        With `static` it has no branches, so the policy must give every frame the same views.
+        """
+        with needs_extra("export"):
+            from edgetta.package.pipeline import write_package
+
+        return write_package(
+            open_bundle(self), as_path(output, "output"), frame_size, policy, static
+        )
 
     def load(self, backend: str = "auto", **options: Any) -> Classifier:
         """A classifier for this bundle: the same as `edgetta.load`, with the same keywords."""

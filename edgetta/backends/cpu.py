@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def session_options(threads: int | None = None) -> Any:
     return options
 
 
-def cpu_session(graph: bytes, threads: int | None = None, options: Any = None) -> Any:
+def cpu_session(graph: bytes | Path, threads: int | None = None, options: Any = None) -> Any:
     ort, options = require("onnxruntime", "cpu"), options or session_options(threads)
     try:
         return ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

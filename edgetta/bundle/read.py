@@ -13,6 +13,7 @@ from typing import TypeVar
 import msgspec
 import numpy as np
 
+from edgetta.bundle.bare import export_advice, is_bare_file
 from edgetta.bundle.manifest import FORMAT_VERSION, File, Manifest, Model
 from edgetta.errors import EdgettaError
 from edgetta.files import TEMPORARY, as_path
@@ -89,6 +90,8 @@ def check_format(text: str, newest: int, subject: str, remake: str) -> None:
 def open_bundle(path: str | PathLike[str]) -> StoredBundle:
     """Read and validate the manifest. Other files are checked when they are read."""
     folder = as_path(path, "A bundle")
+    if is_bare_file(folder):
+        raise EdgettaError(f"{folder} is a bare model file, not a bundle.", export_advice(folder))
     source = folder / MANIFEST
     try:
         with source.open("rb") as stream:

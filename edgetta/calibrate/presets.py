@@ -11,7 +11,7 @@ from edgetta.calibrate.papers.adaptive_tta import MIXES, draw, fit_adaptive
 from edgetta.calibrate.papers.sa_tts import PROBE_PASSES, SECOND, TIERS, fit_sa_tts
 from edgetta.calibrate.problem import Problem
 from edgetta.calibrate.staged.budget import Budget
-from edgetta.calibrate.staged.fit import best_view, fit_staged
+from edgetta.calibrate.staged.fit import best_view, fit_staged, fit_static
 from edgetta.calibrate.staged.stages import tempered_mean
 from edgetta.imaging.views import View
 from edgetta.policy.presets import FIXED_VIEWS
@@ -57,18 +57,15 @@ def _tempered(views: tuple[View, ...]) -> Preset:
     return Preset(fit, len(views))
 
 
-def _best_view(problem: Problem, rows: np.ndarray, _: Budget, keep_label: bool) -> Policy:
-    return best_view(problem, rows, keep_label)
-
-
 PRESETS = {
     STAGED: Preset(fit_staged, least_passes=0),
+    "static": Preset(fit_static, default_passes=4.0),
     "sa-tts": _sa_tts(*TIERS),
     "sa-tts-4-tiers": _sa_tts(*TIERS, "ten-crop"),
     "sa-tts-stable": _sa_tts(*TIERS, early_stop=True),
     ENSEMBLE: _sa_tts(*TIERS, SECOND),
     **{f"adaptive-{mix}": _adaptive(mix) for mix in MIXES},
-    "best-view": Preset(_best_view),
+    "best-view": Preset(lambda problem, rows, _, keep_label: best_view(problem, rows, keep_label)),
     "temperature": _tempered(FIXED_VIEWS["single"]),
     **{name: _tempered(views) for name, views in FIXED_VIEWS.items() if name != "single"},
 }

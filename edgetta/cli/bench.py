@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from edgetta.api import Bundle
+from edgetta.bundle.bare import CHECKPOINT_SUFFIXES, is_bare_file
 from edgetta.cli.options import (
     BackendFlag,
     DeadlineFlag,
@@ -20,12 +21,19 @@ from edgetta.cli.options import (
 from edgetta.cli.output import show
 from edgetta.errors import EdgettaError
 from edgetta.policy.presets import FIXED_VIEWS
+from edgetta.results import Result
+
+_FOR_BARE_FILES = ("engine", "backend", "threads", "as_json", "severity", "stream")
 
 
 def bench(
     engine: Annotated[
         list[Path],
-        Option(metavar="BUNDLE", help="The folder that export wrote. Give two to compare them."),
+        Option(
+            metavar="BUNDLE",
+            help="The folder that export wrote; give two to compare them. Or a bare .onnx, "
+            ".engine or .plan file, to time it alone.",
+        ),
     ],
     data: Annotated[
         Path | None, labelled_images("Test images; without them, only time is measured.")
@@ -82,4 +90,17 @@ def bench(
             f"bench compares two bundles, not {len(engine)}.", "Give --engine once or twice."
         )
     flags = locals() | {"engine": engine[0], "other": engine[1] if engine[1:] else None}
-    show(call_on_bundle(Bundle.bench, flags), as_json)
+    only_timing = not stream and all(
+        value is None for name, value in flags.items() if name not in _FOR_BARE_FILES
+    )
+    path = engine[0].expanduser()
+    if only_timing and is_bare_file(path) and path.suffix.lower() not in CHECKPOINT_SUFFIXES:
+        show(_bench_bare(path, backend, threads), as_json)
+    else:
+        show(call_on_bundle(Bundle.bench, flags), as_json)
+
+
+def _bench_bare(path: Path, backend: str, threads: int | None) -> Result:
+    from edgetta.bench.bare import bench_bare
+
+    return bench_bare(path, backend, threads)

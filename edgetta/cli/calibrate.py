@@ -47,7 +47,8 @@ def calibrate(
         str,
         Option(
             metavar="PRESET",
-            help="The method. staged is edgetta's own; the others are for comparing with the "
+            help="The method. staged is edgetta's own, and static is for package --static. "
+            "The others are for comparing with the "
             f"papers. One of:{listed(PRESETS)}",
         ),
     ] = STAGED,

@@ -19,6 +19,7 @@ from edgetta.cli import (
     export,
     finetune,
     info,
+    package,
     policy,
     predict,
 )
@@ -67,6 +68,7 @@ for command in (
     calibrate.calibrate,
     bench.bench,
     predict.predict,
+    package.package,
     info.info,
     policy.policy,
     doctor.doctor,

@@ -1,4 +1,4 @@
-"""The main job from end to end, on handwritten digits."""
+"""The main job from end to end, on pictures of nuts, washers and gears."""
 
 import shlex
 from pathlib import Path
@@ -11,7 +11,7 @@ from edgetta.cli.calibrate import calibrate
 from edgetta.cli.export import export
 from edgetta.cli.finetune import finetune
 from edgetta.cli.output import say
-from edgetta.data import digits
+from edgetta.data import parts
 
 MODEL = "resnet18.a1_in1k"
 
@@ -21,18 +21,18 @@ def demo(
         Path, Option("--output", "-o", metavar="FOLDER", help="Where the bundle and its images go.")
     ] = Path("engines"),
 ) -> None:
-    """Run the whole job on handwritten digits.
+    """Run the whole job on pictures of nuts, washers and gears.
 
-    It teaches a ResNet-18 to read digits on tags that pass a camera, and shows each command. It
-    ends with a stream on moving tags, and a report on still ones.
+    It teaches a ResNet-18 to sort parts that it draws itself, and shows each command. It
+    ends with a stream on moving parts, and a report on still ones.
 
     \b
     Example:
       edgetta demo
     """
-    images, bundle, report = output / "tags", output / "demo", output / "demo.html"
-    checkpoint, size = images / "head.safetensors", str(digits.SIDE)
-    digits.write_digits(images)
+    images, bundle, report = output / "demo-images", output / "demo", output / "demo.html"
+    checkpoint, size = images / "head.safetensors", str(parts.SIDE)
+    parts.write_parts(images)
     _show("finetune", MODEL, "--data", images / "train", "--input-size", size, "-o", checkpoint)
     finetune(MODEL, images / "train", checkpoint, input_size=size)
     _show("export", MODEL, "--checkpoint", checkpoint, "-o", bundle)

@@ -57,7 +57,9 @@ def export(
             CHOICES["precision"], "A faster number format to store beside fp32. int8 needs --data."
         ),
     ] = "fp32",
-    data: Annotated[Path | None, labelled_images("Images to measure the accuracy on.")] = None,
+    data: Annotated[
+        Path | None, labelled_images("Images to check the accuracy and the preprocessing on.")
+    ] = None,
     weights: WeightsFlag = None,
     label_order: Annotated[
         str | None,
@@ -76,7 +78,10 @@ def export(
     ] = None,
     output_name: Annotated[
         str | None,
-        Option(metavar="NAME", help="Which of a .onnx file's outputs holds the class scores."),
+        Option(
+            metavar="NAME",
+            help="Which output holds the class scores: a name, or a position from 0.",
+        ),
     ] = None,
     tensorrt: Annotated[
         bool, Option("--tensorrt", help="Then run `edgetta build` for this GPU.")

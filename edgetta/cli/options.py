@@ -72,7 +72,8 @@ ModelArgument = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="A timm name, torchvision:NAME, hf:NAME_OR_FOLDER, file.py:function or a .onnx file.",
+        help="A timm name, torchvision:NAME, hf:NAME_OR_FOLDER, file.py:function, a .onnx "
+        "file, or a checkpoint that names its architecture.",
     ),
 ]
 CheckpointFlag = Annotated[

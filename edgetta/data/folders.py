@@ -23,15 +23,23 @@ def class_folders(root: Path) -> dict[str, list[Path]]:
         )
     check_class_count(len(folders), root)
     images = {folder.name: find_images([folder]) for folder in folders}
-    splits = [
+    splits = [name for name in images if name.lower() in _SPLITS]
+    nested = [
         name
-        for name, paths in images.items()
-        if name.lower() in _SPLITS and paths and all(path.parent != root / name for path in paths)
+        for name in splits
+        if images[name] and all(path.parent != root / name for path in images[name])
     ]
-    if len(splits) > 1 or len(splits) == len(folders):
+    kinds = {name.lower()[:2] for name in splits}  # "train" or "valid" alone may be a class
+    if (
+        len(nested) > 1
+        or len(nested) == len(folders)
+        or len(kinds) == 3
+        or 1 < len(splits) == len(folders)
+    ):
         raise EdgettaError(
             f"{root} holds splits ({some(splits)}), not classes.",
-            f"Give one of them, such as {root / splits[-1]}.",
+            "Give one of them, such as "
+            f"{root / min(splits, key=lambda name: name.lower()[:2] != 'tr')}.",
         )
     return images
 

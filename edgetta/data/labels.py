@@ -1,35 +1,31 @@
-"""A model's labels in output order, from a list or from its training folder."""
+"""A model's labels in output order, from a list in one of a few forms or its training folder."""
 
+import ast
 import json
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from edgetta.data.folders import class_folders
+from edgetta.data.label_tables import NAME_HEADERS, in_order, names_in_table
+from edgetta.data.lists import ROBOFLOW, roboflow_classes
 from edgetta.data.names import check_class_count, clean
-from edgetta.data.tables import (
-    DELIMITERS,
-    HEADER_ROWS,
-    LABEL_HEADERS,
-    Row,
-    header,
-    read_rows,
-    read_text,
-)
+from edgetta.data.tables import DELIMITERS, HEADER_ROWS, Row, read_rows, read_text
 from edgetta.errors import EdgettaError
-from edgetta.text import some
 
-_NAME_HEADERS = LABEL_HEADERS | {"name", "names", "displayname"}
-_INDEX_HEADERS = {
-    kind + word for kind in ("", "class", "label") for word in ("id", "idx", "index", "number")
-}
+_MOST_LITERAL = 8 << 20  # characters; Python's parser takes far more memory than the text
+_SYNSET = re.compile(r"(n\d{8})[\s,:]+(.+)")
+_NUMBERED = re.compile(r"(\d{1,9})([.:)]?)\s+(.+)")
 
 
 def folder_orders(path: Path) -> dict[str, list[str]]:
     """A training folder's classes as each library numbers them: "10" < "2" in torchvision only."""
-    images = class_folders(Path(path))
+    if (path / ROBOFLOW).is_file():
+        return dict.fromkeys(("torchvision", "timm"), roboflow_classes(path / ROBOFLOW))
+    images = class_folders(path)
     names = [name for name, found in images.items() if found] or list(images)
 
     def natural(name: str) -> list[int | str]:
@@ -41,21 +37,33 @@ def folder_orders(path: Path) -> dict[str, list[str]]:
 
 
 def read_labels(path: Path, count: int | None = None) -> list[str]:
-    """The names in a text, CSV or JSON file.
+    """The names in a file. docs/data.md lists its forms.
 
     `count`, the model's number of classes, tells a title or a header from a class where the file
     alone cannot. The result may still have another length.
     """
-    path = Path(path)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        raise EdgettaError(
+            f"{path} is YAML, which edgetta does not read.",
+            "Save its names in a .txt file, one on each line.",
+        )
+    if path.name == ROBOFLOW:
+        return roboflow_classes(path)
     text = read_text(path)
-    names = (
-        _from_json(text, path) if path.suffix.lower() == ".json" else _from_text(text, path, count)
-    )
+    names = _from_code(text, path) or _from_table(text, path) or _from_lines(text, path, count)
     names = [clean(name) for name in names]
     check_class_count(len(names), path)
     if not names or not all(names):
         raise EdgettaError(f"{path} must give a name for each class, one on each line.")
     return names
+
+
+def split_synsets(names: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Labels and aliases. A name such as "n01440764 tench" gives its WordNet id as the alias."""
+    found = [match for name in names if (match := _SYNSET.fullmatch(name))]
+    if len(found) < len(names):
+        return tuple(names), ()
+    return tuple(match[2] for match in found), tuple(match[1] for match in found)
 
 
 def listed_labels(labels: Any) -> tuple[str, ...]:
@@ -74,31 +82,68 @@ def listed_labels(labels: Any) -> tuple[str, ...]:
 
 
 def _from_mapping(value: Mapping[Any, Any], source: object) -> list[str]:
-    if all(isinstance(index, int) for index in value.values()):  # torchvision's class_to_idx
-        return _in_order([str(index) for index in value.values()], list(value), source)
-    if all(isinstance(name, str) for name in value.values()):
-        return _in_order([str(index) for index in value], list(value.values()), source)
+    items = list(value.values())
+    if all(isinstance(index, Integral) for index in items):  # torchvision's class_to_idx
+        return in_order(list(map(str, items)), list(map(str, value)), source)
+    if all(isinstance(item, list) and [*map(type, item)] == [str, str] for item in items):
+        items = [" ".join(pair) for pair in items]  # Keras's WordNet ids and names
+    if all(isinstance(name, str) for name in items):
+        return in_order(list(map(str, value)), items, source)
     raise EdgettaError(f"{source} must map indices to names, or names to indices.")
 
 
-def _from_json(text: str, path: Path) -> list[str]:
+def _from_code(text: str, path: Path) -> list[str]:
+    """A list or a dictionary, as JSON or as Python prints it. Empty for any other text."""
+    is_json = path.suffix.lower() == ".json"
+    code = re.sub(r"\A\s*\w+\s*=\s*(?=[\[({])", "", text).strip()
+    is_wrapped = re.fullmatch(r"[\[{(]\s*(['\"\d].*|[^\]})]*,[^\]})]*)[\]})]", code, re.DOTALL)
+    if not (is_json or (is_wrapped and (code[0] != "(" or code[1:].lstrip()[0] in "'\""))):
+        return []
     try:
-        value = json.loads(text)
+        value = json.loads(code)
     except (ValueError, RecursionError) as error:
-        raise EdgettaError(f"{path} is not valid JSON: {error}.") from error
-    if isinstance(value, list) and all(isinstance(name, str | int) for name in value):
+        value = _python_literal(code)
+        if value is None and not is_json and re.match(r".*[\]})].*\n", code):
+            return []  # each line has brackets of its own
+        if value is None:
+            raise EdgettaError(
+                f"{path} is not valid JSON or Python: {error}.",
+                "Put each name in quotes, with commas between them; or put one on each "
+                "line, with no brackets.",
+            ) from error
+    if (
+        isinstance(value, list | tuple)
+        and value
+        and all(isinstance(name, str | int) for name in value)
+    ):
         return [str(name) for name in value]
-    if isinstance(value, dict) and isinstance(value := value.get("id2label", value), dict):
+    if (
+        isinstance(value, dict)
+        and value
+        and isinstance(value := value.get("id2label", value), dict)
+    ):
         return _from_mapping(value, path)
     raise EdgettaError(f"{path} must hold a list of names, or map indices to names or the reverse.")
 
 
-def _from_text(text: str, path: Path, count: int | None) -> list[str]:
-    for delimiter in DELIMITERS:
-        if delimiter in text and (
-            names := _from_table(list(read_rows(text, delimiter, path)), path)
-        ):
-            return names
+def _python_literal(code: str) -> Any:
+    # numpy prints no commas, and Python would join such names into one.
+    if len(code) > _MOST_LITERAL or re.search(r"['\"]\s+['\"]", code):
+        return None
+    try:
+        return ast.literal_eval(code)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return None
+
+
+def _from_table(text: str, path: Path) -> list[str]:
+    tables = (
+        list(read_rows(text, delimiter, path)) for delimiter in DELIMITERS if delimiter in text
+    )
+    return next(filter(None, (names_in_table(rows, path) for rows in tables)), [])
+
+
+def _from_lines(text: str, path: Path, count: int | None) -> list[str]:
     lines = [
         Row(line, [name])
         for line, raw in enumerate(text.split("\n"), 1)
@@ -106,23 +151,33 @@ def _from_text(text: str, path: Path, count: int | None) -> list[str]:
     ]
     if len(lines) == 1:  # every name on one line
         rows = (next(read_rows(text, delimiter, path)).cells for delimiter in DELIMITERS)
-        return next((cells for cells in rows if len(cells) > 1), lines[0].cells)
+        return [
+            _unquote(cell)
+            for cell in next((cells for cells in rows if len(cells) > 1), lines[0].cells)
+        ]
     names = [row.cells[0] for row in lines[_start(lines, path, count) :]]
-    numbered = [re.fullmatch(r"(\d{1,9})([.:)]?)\s+(.+)", name) for name in names]
-    parts = [found.groups() for found in numbered if found]
-    if parts and len(parts) == len(names):
-        indices, marks, rests = zip(*parts, strict=True)
-        numbers = sorted(map(int, indices))
-        first = min(1, numbers[0]) if all(marks) else 0  # "1 euro" and "2 euro" are names
-        if numbers == list(range(first, first + len(names))):
-            return _in_order(indices, rests, path)
-    return names
+    return _without_indices(names, path) or names
+
+
+def _without_indices(lines: list[str], path: Path) -> list[str]:
+    """The names on lines such as "0 bolt". Empty if their numbers belong to the names."""
+    parts = [found.groups() for line in lines if (found := _NUMBERED.fullmatch(line))]
+    if not parts or len(parts) < len(lines):
+        return []
+    indices, marks, names = zip(*parts, strict=True)
+    numbers = list(map(int, indices))
+    first = min(1, *numbers) if all(marks) else 0  # "1 euro" and "2 euro" are names
+    if sorted(numbers) != list(range(first, first + len(lines))):
+        return []
+    nouns = [re.sub(r"(e?s|e)\b", "", name.casefold()) for name in names]
+    counts_things = not all(marks) and Counter(nouns)[nouns[numbers.index(first)]] > 1
+    return [] if counts_things else in_order(indices, names, path)  # "0 defects", "1 defect"
 
 
 def _start(lines: list[Row], path: Path, count: int | None) -> int:
     """How many of a plain list's first lines are a title or a header."""
     top = range(min(HEADER_ROWS, len(lines) - 1))
-    headers = [index + 1 for index in top if lines[index].find(_NAME_HEADERS)]
+    headers = [index + 1 for index in top if lines[index].find(NAME_HEADERS)]
     gaps = [index + 1 for index in top if lines[index + 1].line > lines[index].line + 1]
     for start in 0, *headers[:1], *gaps[:1]:
         if len(lines) - start == count:
@@ -132,61 +187,5 @@ def _start(lines: list[Row], path: Path, count: int | None) -> int:
 
 
 def _unquote(cell: str) -> str:
-    quoted = re.fullmatch(r'"((?:[^"]|"")*)"', cell)
-    return quoted[1].replace('""', '"').strip() if quoted else cell
-
-
-def _from_table(rows: list[Row], path: Path) -> list[str]:
-    """The names in a table that has a header or an index column; empty for any other."""
-    for start, row in enumerate(rows[:HEADER_ROWS]):
-        if len(row.cells) < 2:
-            continue
-        headed = bool(row.find(_NAME_HEADERS)) and not any(map(_is_index, row.cells))
-        body = rows[start + headed :]
-        columns = range(len(row.cells))
-        numbers = [c for c in columns if body and all(_is_index(r.cell(c)) for r in body)]
-        if headed and len(body) > 1:
-            named = row.find(_NAME_HEADERS)
-            texts = [column for column in named if column not in numbers] or named
-            texts = [column for column in texts if header(row.cells[column]) == "label"] or texts
-            numbers = row.find(_INDEX_HEADERS) or [
-                c for c in named if c in numbers and c not in texts
-            ]
-        elif numbers and len(body) > max(1, start):
-            texts = [c for c in columns if c not in numbers and row.cells[c]]
-            if not texts and len({other.cell(numbers[-1]) for other in body}) < len(body):
-                return []  # decimal commas
-            texts = texts or [numbers.pop()]
-        else:
-            continue
-        if len(texts) > 1 or len(numbers) > 1:
-            raise EdgettaError(
-                f"{path}, line {row.line}: the columns {some(row.cells)} are ambiguous.",
-                "Name one column 'label', and at most one 'index'.",
-            )
-        for other in body:
-            if len(other.cells) > len(row.cells) or not other.cell(texts[0]):
-                raise EdgettaError(
-                    f"{path}, line {other.line}: {some(other.cells)} does not fit the columns of "
-                    f"line {row.line}.",
-                    "Give each row one name, in quotes if it holds the delimiter.",
-                )
-        names = [other.cell(texts[0]) for other in body]
-        return _in_order([r.cell(numbers[0]) for r in body], names, path) if numbers else names
-    return []
-
-
-def _is_index(cell: str) -> bool:
-    return re.fullmatch(r"\d{1,9}(\.0+)?", cell) is not None
-
-
-def _in_order(indices: Sequence[str], names: Sequence[str], path: object) -> list[str]:
-    """Names sorted by their indices, which count from 0 or from 1 with none missing."""
-    numbers = [int(float(index)) if _is_index(index) else -1 for index in indices]
-    first = 0 if 0 in numbers else 1
-    if missing := Counter(range(first, first + len(numbers))) - Counter(numbers):
-        raise EdgettaError(
-            f"{path} has {len(names)} names but no index {min(missing)}.",
-            "Number the classes from 0, once each, in the order of the model's outputs.",
-        )
-    return [name for _, name in sorted(zip(numbers, names, strict=True))]
+    quoted = re.fullmatch(r'"((?:[^"]|"")*)"|\'([^\']*)\'', cell)
+    return (quoted[1] or quoted[2] or "").replace('""', '"').strip() if quoted else cell

@@ -1,7 +1,7 @@
 """What each format's reader returns, before any image is decoded."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,3 +14,4 @@ class Listing:
     groups: Sequence[str] | None = None  # an empty name puts an image in a group of its own
     classes: Sequence[str] = ()  # their order, where the format has one
     unnamed: bool = False  # the labels are bare indices
+    numbers: Mapping[str, str] = field(default_factory=dict)  # by class, where it has both

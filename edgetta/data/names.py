@@ -29,7 +29,8 @@ def match(names: Sequence[str], labels: Sequence[str], aliases: Sequence[str] = 
 
     An exact match comes first; then case, word separators and a number's padding are ignored.
     """
-    tables = [(key, _index(key, labels, aliases)) for key in (clean, loose)]
+    both = [f"{alias} {label}" for alias, label in zip(aliases, labels, strict=False)]
+    tables = [(key, _index(key, labels, aliases, both)) for key in (clean, loose)]
     found = [
         next((table[key(name)] for key, table in tables if key(name) in table), set())
         for name in names

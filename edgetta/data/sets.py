@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from edgetta.data.archives import list_archive
 from edgetta.data.arrays import list_in_memory
 from edgetta.data.folders import list_folders
 from edgetta.data.listing import Listing
+from edgetta.data.lists import ROBOFLOW
 from edgetta.data.names import check_class_count, clean, match
 from edgetta.data.sheets import list_sheet
 from edgetta.errors import EdgettaError
@@ -43,6 +44,7 @@ class LabelledSet:
     read: Callable[[int], np.ndarray]
     unreadable: tuple[str, ...] = ()
     unnamed: bool = False  # the classes are bare indices
+    numbers: Mapping[str, str] = field(default_factory=dict)  # by class, where it has both
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -71,14 +73,18 @@ class LabelledSet:
         used, positions = np.unique(self.labels, return_inverse=True)
         names = [self.classes[index] for index in used]
         numerals = {clean(label).lstrip("0") or "0" for label in labels}
+        if self.numbers and all(label.isdecimal() for label in labels):  # the model has no names
+            names = [self.numbers[name] for name in names]
         if not self.unnamed or numerals.issuperset(names):
             used = np.array(match(names, labels, aliases), np.int64)
         elif used.max() >= len(labels):
             raise EdgettaError(
                 f"The data has label {used.max()}, but the model has {len(labels)} classes.",
-                "Number them from 0, or add a 'classes' array of names to the .npz.",
+                "Number them from 0, or give their names; in an .npz, as a 'classes' array.",
             )
-        return replace(self, classes=tuple(labels), labels=used[positions], unnamed=False)
+        return replace(
+            self, classes=tuple(labels), labels=used[positions], unnamed=False, numbers={}
+        )
 
 
 def digest(image: np.ndarray) -> bytes:
@@ -129,6 +135,7 @@ def open_set(source: Any) -> LabelledSet:
         read=listing.read,
         unreadable=tuple(listing.names[index] for index in failures),
         unnamed=listing.unnamed,
+        numbers=listing.numbers,
     )
     return whole.subset(index for index in range(len(whole)) if index not in failures)
 
@@ -136,6 +143,8 @@ def open_set(source: Any) -> LabelledSet:
 def _list(path: Path) -> Listing:
     if not os.path.lexists(path):
         raise EdgettaError(f"{path} does not exist.", "Give a folder of classes, a CSV or an .npz.")
+    if (path / ROBOFLOW).is_file():
+        return list_sheet(path / ROBOFLOW)
     if path.is_dir():
         return list_folders(path.absolute())
     if path.suffix.lower() == ".npz":

@@ -1,14 +1,13 @@
 """A CSV of image paths and labels, with an optional group column."""
 
-import os
 import re
-import unicodedata
 from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from edgetta.data.listing import Listing
+from edgetta.data.lists import is_like_roboflow, list_caffe, list_roboflow
 from edgetta.data.names import clean, loose
 from edgetta.data.review import BY_MODEL, unescape
 from edgetta.data.tables import (
@@ -17,11 +16,12 @@ from edgetta.data.tables import (
     LABEL_HEADERS,
     Row,
     header,
+    image_beside,
     read_rows,
     read_text,
 )
 from edgetta.errors import EdgettaError
-from edgetta.imaging.files import is_image_name, read_image
+from edgetta.imaging.files import is_image_name
 from edgetta.text import get_logger, some
 
 log = get_logger(__name__)
@@ -32,7 +32,6 @@ _PATH_HEADERS = {"path", "paths"} | {
     for word in ("", "s", "name", "path")
 }
 _GROUP_HEADERS = {"group", "groups", "groupid", "groupname"}
-_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 
 
 class _Layout(NamedTuple):
@@ -46,6 +45,10 @@ class _Layout(NamedTuple):
 
 def list_sheet(path: Path) -> Listing:
     text = read_text(path)
+    if is_like_roboflow(text, path):
+        return list_roboflow(text, path)
+    if listing := list_caffe(text, path):
+        return listing
     layout = _layout(text, path)
     rows, unlabelled = [], []
     for row in read_rows(text, layout.delimiter, path):
@@ -69,7 +72,7 @@ def list_sheet(path: Path) -> Listing:
             path,
             some(unlabelled),
         )
-    labels = [row.cell(layout.label) for row in rows]
+    labels, numbers = _names_and_numbers(layout, rows)
     if layout.headed and (marks := layout.first.find({"labelledby"})):  # `predict --csv` wrote it
         labels = list(map(unescape, labels))
         if own := sum(
@@ -82,13 +85,26 @@ def list_sheet(path: Path) -> Listing:
                 *(own, len(rows), path),
             )
     names = [row.cell(layout.path).replace("\\", "/") for row in rows]
-    folder = path.absolute().parent
     return Listing(
         names=[clean(name) for name in names],
         labels=list(map(clean, labels)),
-        read=lambda index: read_image(_locate(folder, names[index])),
+        read=image_beside(path, names),
+        numbers=numbers,
         groups=None if layout.group is None else [loose(row.cell(layout.group)) for row in rows],
     )
+
+
+def _names_and_numbers(layout: _Layout, rows: list[Row]) -> tuple[list[str], dict[str, str]]:
+    """Each row's label. Where it is a number and another column spells it out, that is taken."""
+    labels = [row.cell(layout.label) for row in rows]
+    if layout.headed and all(loose(label).isdecimal() for label in set(labels)):
+        for column in layout.first.find(LABEL_HEADERS | {"name"}):
+            names = [row.cell(column) for row in rows]
+            pairs = set(zip(map(clean, names), labels, strict=True))
+            spelt = all(names) and not all(loose(name).isdecimal() for name in set(names))
+            if spelt and len(pairs) == len(set(names)) == len(set(labels)):
+                return names, dict(pairs)
+    return labels, {}
 
 
 def _layout(text: str, path: Path) -> _Layout:
@@ -124,6 +140,11 @@ def _layout(text: str, path: Path) -> _Layout:
 def _column(row: Row, name: str, headers: Collection[str], path: Path) -> int:
     found = row.find(headers)
     found = [column for column in found if header(row.cells[column]) == name] or found
+    if (
+        name == "label"
+        and len(spelt := [c for c in found if header(row.cells[c]).endswith("name")]) == 1
+    ):
+        found = spelt
     if len(found) > 1:
         raise EdgettaError(
             f"{path}, line {row.line}: any of {some([row.cells[column] for column in found])} "
@@ -137,9 +158,3 @@ def _swallows_rows(row: Row) -> bool:
     """Whether a quote left open has drawn later rows into one of this row's cells."""
     later = " ".join(cell.partition("\n")[2] for cell in row.cells)
     return any(map(is_image_name, re.split(rf'[\s"{DELIMITERS}]+', later)))
-
-
-def _locate(folder: Path, name: str) -> Path:
-    """The file beside the CSV, whose accents may be composed differently on disk."""
-    spellings = [folder / name, *(folder / unicodedata.normalize(form, name) for form in _FORMS)]
-    return next(filter(os.path.exists, spellings), spellings[0])

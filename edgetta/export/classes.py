@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgetta.data.labels import folder_orders, listed_labels, read_labels
+from edgetta.data.labels import folder_orders, listed_labels, read_labels, split_synsets
 from edgetta.data.names import check_class_count, unique
 from edgetta.data.sets import LabelledSet
 from edgetta.errors import EdgettaError
@@ -49,7 +49,8 @@ def _asked(options: ExportOptions, classes: int | None) -> list[Naming]:
     if not isinstance(path, Path):
         return [Naming(listed_labels(path), "the list of labels")]
     if not path.is_dir():
-        return [Naming(tuple(read_labels(path, classes)), path.name)]
+        labels, aliases = split_synsets(read_labels(path, classes))
+        return [Naming(unique(list(labels), aliases) if aliases else labels, path.name, aliases)]
     orders = {library: tuple(order) for library, order in folder_orders(path).items()}
     if len(set(orders.values())) == 1:
         return [Naming(orders["timm"], f"the folders in {path.name}")]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, get_args
 
+from edgetta.bundle.bare import CHECKPOINT_SUFFIXES
 from edgetta.bundle.manifest import Precision
 from edgetta.errors import EdgettaError
 from edgetta.files import as_path
@@ -52,7 +53,7 @@ class ExportOptions:
     outputs: str | None = None  # what the model's output holds
     channel_order: str | None = None  # what the model's input expects
     layout: str | None = None  # of a .onnx file's input, where its shape does not tell
-    output_name: str | None = None  # the class scores, in a .onnx file with several outputs
+    output_name: str | None = None  # the class scores, in a model with several outputs
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -72,6 +73,10 @@ class ExportOptions:
     @property
     def is_onnx_file(self) -> bool:
         return isinstance(self.model, str) and self.model.lower().endswith(".onnx")
+
+    @property
+    def is_checkpoint_file(self) -> bool:
+        return isinstance(self.model, str) and self.model.lower().endswith(CHECKPOINT_SUFFIXES)
 
     @property
     def model_name(self) -> str:

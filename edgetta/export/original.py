@@ -26,3 +26,6 @@ class Original:
     naming: Naming | None = None  # the class names that came with the model or its checkpoint
     digests: bytes = b""  # of the training images, end to end
     other_weights: dict[str, Run] = field(default_factory=dict)  # those that were not taken
+    source: str = ""  # the architecture, where MODEL does not name it
+    channel_order: str | None = None  # where its file states one
+    precision: str = "fp32"  # of its own arithmetic, and so how near a graph can come to it

@@ -16,6 +16,7 @@ from edgetta.export.classes import Naming, check_label_options, possible_namings
 from edgetta.export.commit import commit
 from edgetta.export.graphs.checks import Run
 from edgetta.export.graphs.ends import probabilities
+from edgetta.export.normalisation import check_normalisation
 from edgetta.export.options import ExportOptions, ExportResult, Row
 from edgetta.export.precisions import MIXED, make_graphs
 from edgetta.export.scoring import balance_rows, predict
@@ -80,7 +81,7 @@ def export_bundle(options: ExportOptions) -> ExportResult:
         for name, graph in made.contents.items()
     }
     model = Model(
-        source,
+        candidate.original.source or source,
         with_pass_order(candidate.preprocessing),
         {"fp32": files["fp32"], precision: files[precision]},
         keep("probes.npz", to_npz(made.probes)),
@@ -119,7 +120,9 @@ def _score(
     for weights, run in candidate.original.other_weights.items():
 
         def run_other(inputs: np.ndarray, run: Run = run) -> np.ndarray:
-            return probabilities(run(in_own_order(inputs, options)), candidate.original_gives)
+            return probabilities(
+                run(in_own_order(inputs, candidate.channel_order)), candidate.original_gives
+            )
 
         other = predict(run_other, data, candidate.preprocessing, f"Scoring {weights}")
         rows.append(
@@ -128,5 +131,6 @@ def _score(
         if (theirs := balanced_accuracy(other, truth)) > own + 0.01:
             message = "--weights %s scores %.1f%%, against %.1f%% for the weights taken."
             log.warning(message, weights, 100 * theirs, 100 * own)
+    rows.append(check_normalisation(candidate, data, truth, predicted))
     check_above_chance(predicted, truth, candidate.classes, independent_samples(data))
     return naming, rows, predicted

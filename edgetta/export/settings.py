@@ -7,31 +7,42 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from edgetta.errors import EdgettaError
 from edgetta.export.options import ExportOptions, Row, flag
 from edgetta.imaging.views import MAX_INPUT_SIDE, Preprocessing
+from edgetta.text import get_logger
+
+log = get_logger(__name__)
 
 NAMES = ("input_size", "mean", "std", "crop_pct", "crop_mode", "interpolation")
 
 Layer = tuple[str, Mapping[str, Any]]
 """An origin, and the settings that it states."""
 
+IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+BYTES: dict[str, Any] = {"mean": (0.0,) * 3, "std": (1 / 255,) * 3}
+LUMA = (0.299, 0.587, 0.114)
+"""How much of red, green and blue is in grey, for Pillow and OpenCV alike."""
+
 _DEFAULTS = {"crop_pct": 1.0, "crop_mode": "center", "interpolation": "bilinear"}
 _EXAMPLES = {"input_size": "--input-size N", "mean": "--mean R G B", "std": "--std R G B"}
 
 
-def parse_size(size: str | int | Sequence[int]) -> tuple[int, int, int]:
-    """Channels, height and width from N, "HxW", (H, W) or timm's (3, H, W)."""
+def parse_size(
+    size: str | int | Sequence[int], name: str = "--input-size", most: int = MAX_INPUT_SIDE
+) -> tuple[int, int, int]:
+    """Channels, height and width from N, "HxW", (H, W) or timm's (channels, H, W)."""
     text = size
     if isinstance(size, tuple | list):
-        text = "x".join(map(str, size[1:] if len(size) == 3 and size[0] == 3 else size))
+        text = "x".join(map(str, size[1:] if len(size) == 3 and size[0] in (1, 3) else size))
     found = re.fullmatch(r"(\d{1,9})(?:x(\d{1,9}))?", str(text).strip().lower())
     height, width = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
-    if not (0 < height <= MAX_INPUT_SIDE and 0 < width <= MAX_INPUT_SIDE):
+    if not (0 < height <= most and 0 < width <= most):
         raise EdgettaError(
-            f"--input-size is {size!r}.",
-            f"Give N or HxW, such as 224 or 192x256, with sides from 1 to {MAX_INPUT_SIDE}.",
+            f"{name} is {size!r}.",
+            f"Give N or HxW, such as 224 or 192x256, with sides from 1 to {most}.",
         )
     return 3, height, width
 
@@ -44,17 +55,18 @@ def crop_fraction(crop: int, resize: int) -> float:
 def resolve(options: ExportOptions, layers: Sequence[Layer]) -> tuple[Preprocessing, list[Row]]:
     """Each setting from its flag, else from the first layer that states it."""
     flags = {name: getattr(options, name) for name in NAMES}
-    for name in "mean", "std":  # a program may give an array, or one number for all three
-        if flags[name] is not None:
-            values = np.ravel(flags[name]).tolist()
-            flags[name] = values * 3 if len(values) == 1 else values
-    if options.input_size is not None:
-        flags["input_size"] = parse_size(options.input_size)
     chosen: dict[str, tuple[Any, str]] = {}
     for origin, settings in [("", flags), *layers, ("default", _DEFAULTS)]:
         for name in NAMES:
-            if settings.get(name) is not None:
-                chosen.setdefault(name, (settings[name], origin or flag(name)))
+            if name not in chosen and (value := settings.get(name)) is not None:
+                if name == "input_size":
+                    value = parse_size(
+                        value, f"The input size in {origin}" if origin else flag(name)
+                    )
+                elif name in ("mean", "std"):  # it may be an array, or one number for all three
+                    values = np.ravel(value).tolist()
+                    value = values * 3 if len(values) == 1 else values
+                chosen[name] = value, origin or flag(name)
     if missing := [example for name, example in _EXAMPLES.items() if name not in chosen]:
         raise EdgettaError(
             f"{options.model_name} does not say how its input is prepared, and a guess would give "
@@ -73,6 +85,40 @@ def resolve(options: ExportOptions, layers: Sequence[Layer]) -> tuple[Preprocess
     _check_normalisation(preprocessing)
     rows = [(name, _show(name, getattr(preprocessing, name)), chosen[name][1]) for name in NAMES]
     return preprocessing, rows
+
+
+def for_grey(
+    options: ExportOptions, preprocessing: Preprocessing, rows: list[Row]
+) -> tuple[Preprocessing, list[Row]]:
+    """The settings for a model of one channel, which has one mean and one std."""
+    for name in "mean", "std":
+        if len(set(values := getattr(preprocessing, name))) > 1:
+            if getattr(options, name) is not None:
+                raise EdgettaError(
+                    f"The model takes one grey channel, and {flag(name)} has three values.",
+                    "Give the same number three times.",
+                )
+            values = (round(float(np.mean(values)), 6),) * 3
+            log.warning(
+                "The model takes one grey channel, so its %s is taken as %g, the average "
+                "of three, as timm does. If training used another, give %s.",
+                name,
+                values[0],
+                flag(name),
+            )
+            preprocessing = replace(preprocessing, **{name: values})
+            rows = [
+                (name, _show(name, values), f"{row[2]}, averaged") if row[0] == name else row
+                for row in rows
+            ]
+    return preprocessing, [*rows, ("channels", "1", "the model; the graph turns RGB into grey")]
+
+
+def multi_label_error(evidence: str) -> EdgettaError:
+    return EdgettaError(
+        f"{evidence}, so it is multi-label, and edgetta picks one class.",
+        "Train it with one label for each image.",
+    )
 
 
 def _check_normalisation(preprocessing: Preprocessing) -> None:

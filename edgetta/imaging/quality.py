@@ -9,6 +9,7 @@ from edgetta.imaging.views import Preprocessing
 QUALITY = ("contrast", "sharpness", "clipped")
 """The spread of grey levels; the mean size of their Laplacian, over that; and the share of pixels
 that are black or white."""
+CLIPPED_FROM = 123  # grey levels from the middle one
 SUMS = 4  # of grey, its square, the Laplacian's size and clipped pixels
 
 
@@ -29,7 +30,12 @@ def measure_quality(inputs: np.ndarray, preprocessing: Preprocessing) -> np.ndar
         for shift in (-reach, 0, reach)
     )
     left, right = (grey.take(np.arange(width) + shift, 2, mode="clip") for shift in (-reach, reach))
-    parts = grey, grey * grey, abs(above + below + left + right - 4 * grey), abs(grey - 127.5) > 123
+    parts = (
+        grey,
+        grey * grey,
+        abs(above + below + left + right - 4 * grey),
+        abs(grey - 127.5) > CLIPPED_FROM,
+    )
     return quality_of(np.stack([part.sum((1, 2), float) for part in parts], 1), height, width)
 
 

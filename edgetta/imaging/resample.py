@@ -217,3 +217,35 @@ def _simd() -> Any:
     except ImportError:
         return None
     return cykooz_resizer
+
+
+class Taps(NamedTuple):
+    """A view's resize as matrices, for a graph to multiply by. Pairs are (start, stop)."""
+
+    cuts: tuple[Reach, ...]  # the frame's rows and columns to read; none if the view is all fill
+    passes: tuple[tuple[int, np.ndarray], ...]  # in order: the dimension, and (read, made) weights
+    kept: tuple[Reach, ...]  # the input's rows and columns that are not fill
+
+
+def taps_of(view: View, preprocessing: Preprocessing, width: int, height: int) -> Taps:
+    plan, name, passes = _plan(view, preprocessing, width, height), preprocessing.interpolation, []
+    for step in plan.passes:
+        (start, stop), (low, high) = step.reach, plan.cuts[step.dimension]
+        # Resizing the identity matrix gives each source pixel's weights.
+        identity = np.eye(stop - start, dtype=np.float32)
+        if name in ("nearest", "box"):
+            counted = _average(
+                255 * identity[..., None].astype(np.uint8), step.axis, range(start, stop), name
+            )
+            weights = (counted[..., 0] > 0).T / np.maximum(
+                1, np.count_nonzero(counted[..., 0], axis=1)
+            )
+        else:
+            box = step.ends[0], 0, step.ends[1], len(identity)
+            weights = _convolve_pillow(identity, (step.axis.used, len(identity)), box, name)
+        if step is plan.passes[0]:
+            weights = weights[:, slice(*plan.crop)]
+        folded = np.zeros((high - low, weights.shape[1]), np.float32)  # edge pixels repeat
+        np.add.at(folded, np.arange(start, stop).clip(low, high - 1) - low, weights)
+        passes.append((step.dimension, folded))
+    return Taps(plan.cuts, tuple(passes), plan.kept)

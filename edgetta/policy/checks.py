@@ -14,8 +14,9 @@ from edgetta.imaging.quality import QUALITY
 from edgetta.policy.fusion import row_numbers
 from edgetta.policy.verdict import BAD_FRAME, UNKNOWN, Inspection
 
-_LIKELIEST = 5  # classes whose distance is measured, so that many classes cost no more
-_LOOK_WEIGHT = 0.4
+LIKELIEST = 5  # classes whose distance is measured, so that many classes cost no more
+LOOK_WEIGHT = 0.4
+LOOK_FLOOR = np.array([1, 0.05, 0.01], np.float32)  # of each quality, before its logarithm
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +52,12 @@ class Checks:
 
 
 def combine(signs: np.ndarray) -> np.ndarray:
-    return np.maximum(signs[:, 0], signs[:, 1]) + _LOOK_WEIGHT * signs[:, 2]
+    return np.maximum(signs[:, 0], signs[:, 1]) + LOOK_WEIGHT * signs[:, 2]
 
 
 def look(quality: np.ndarray) -> np.ndarray:
     """Logarithms, so that the same ratio is the same distance in a dull class and a vivid one."""
-    return np.log(quality + np.array([1, 0.05, 0.01], np.float32))
+    return np.log(quality + LOOK_FLOOR)
 
 
 def unit_length(features: np.ndarray) -> np.ndarray:
@@ -78,7 +79,7 @@ def measure(
     einsum is used since BLAS would wake threads that go on spinning against the model's own.
     """
     ranks = np.where(known, -logits, np.inf)
-    count = min(_LIKELIEST, int(known.sum()))
+    count = min(LIKELIEST, int(known.sum()))
     likeliest = np.argpartition(ranks, count - 1, axis=1)[:, :count]
     gaps = unit_length(features)[:, None] - means[likeliest]
     along = np.einsum("nkf,rf->nkr", gaps, basis)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 _LOG_FLOOR = -700.0  # just above the log of the smallest float64
-_BELOW_LIMIT = 1 - 1e-4  # at eq. 12's limit itself the top two classes tie
+BELOW_LIMIT = 1 - 1e-4  # at eq. 12's limit itself the top two classes tie
 
 
 class Mix(NamedTuple):
@@ -94,7 +94,7 @@ def fuse(
         free = np.exp(log_softmax(mixed)) if pool == "log" else mixed
         denial = free.max(axis=1) - free[np.arange(len(free)), log_probs[:, 0].argmax(axis=1)]
         # `mixed` lies on the line from view 0 to the others' mean, so limit the way to it.
-        share = np.minimum(1, label_limit(first, mixed) * _BELOW_LIMIT)[:, None]
+        share = np.minimum(1, label_limit(first, mixed) * BELOW_LIMIT)[:, None]
         mixed = first + share * (mixed - first)
     if pool == "log":
         return log_softmax(mixed), denial

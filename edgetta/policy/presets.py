@@ -11,6 +11,8 @@ from edgetta.policy.schema import Policy, Stage
 
 FIRST = View()
 FLIP = View(flip=True)
+FINE_LAYOUT = (1, 1, 1, 1, 2, 4)
+"""The most views in each stage of a default policy that is fitted to a budget of passes."""
 
 
 def with_flips(views: Sequence[View]) -> tuple[View, ...]:

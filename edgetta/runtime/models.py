@@ -78,40 +78,51 @@ class LoadedModels:
         return Checks(**self.bundle.arrays(fitted.checks)) if fitted and fitted.checks else None
 
     def policy(self, name: str | None) -> tuple[Policy, Fitted | None]:
-        """A fitted policy or a fixed preset. The default is one pass until it is calibrated."""
-        manifest = self.bundle.manifest
+        """As `find_policy`, for one that this backend can run."""
         name = DEFAULT_POLICY if name is None else name
-        fitted = manifest.policies.get(name)
-        if fitted is None:
-            views = FIXED_VIEWS.get("single" if name == DEFAULT_POLICY else name)
-            if views is None:
-                known = ", ".join(dict.fromkeys([DEFAULT_POLICY, *manifest.policies, *FIXED_VIEWS]))
-                raise EdgettaError(
-                    f"There is no policy {name!r}.",
-                    f"Use one of {known}, or fit one with `edgetta calibrate --name`.",
-                )
-            return plain_mean(views), None
-        refit = f"Run `edgetta calibrate --engine {self.bundle.argument}` again."
-        if fitted.model_sha256 != manifest.main.graphs["fp32"].sha256:
-            raise EdgettaError(f"The model has changed since policy {name!r} was fitted.", refit)
-        for stage in fitted.policy.stages:
+        policy, fitted = find_policy(self.bundle, name)
+        for stage in policy.stages:
             if stage.size and stage.size not in self.backend(stage.model).other_sizes:
                 raise EdgettaError(
                     f"Policy {name!r} runs views at {size_name(stage.size)} px, and the "
                     "TensorRT plan was built without that size.",
                     f"Run: {build_command(self.bundle, self.main.precision)}",
                 )
-        if fitted.precision != self.main.precision and name not in self._warned:
+        if fitted and fitted.precision != self.main.precision and name not in self._warned:
             self._warned.add(name)
             log.warning(
                 "Policy %r was fitted in %s but runs in %s, so its confidence may be off. %s",
                 name,
                 fitted.precision,
                 self.main.precision,
-                refit,
+                _refit(self.bundle),
             )
-        return fitted.policy, fitted
+        return policy, fitted
 
     def close(self) -> None:
         for backend in self._backends.values():
             backend.close()
+
+
+def find_policy(bundle: StoredBundle, name: str) -> tuple[Policy, Fitted | None]:
+    """A fitted policy or a fixed preset. The default is one pass until it is calibrated."""
+    manifest = bundle.manifest
+    fitted = manifest.policies.get(name)
+    if fitted is None:
+        views = FIXED_VIEWS.get("single" if name == DEFAULT_POLICY else name)
+        if views is None:
+            known = ", ".join(dict.fromkeys([DEFAULT_POLICY, *manifest.policies, *FIXED_VIEWS]))
+            raise EdgettaError(
+                f"There is no policy {name!r}.",
+                f"Use one of {known}, or fit one with `edgetta calibrate --name`.",
+            )
+        return plain_mean(views), None
+    if fitted.model_sha256 != manifest.main.graphs["fp32"].sha256:
+        raise EdgettaError(
+            f"The model has changed since policy {name!r} was fitted.", _refit(bundle)
+        )
+    return fitted.policy, fitted
+
+
+def _refit(bundle: StoredBundle) -> str:
+    return f"Run `edgetta calibrate --engine {bundle.argument}` again."

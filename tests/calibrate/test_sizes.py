@@ -34,7 +34,7 @@ def test_a_view_costs_its_share_of_the_pixels_and_live_equals_replay(thrifty):
     assert [s.pass_cost for s in policy.stages] == [
         np.prod(s.size or 256) / 256 for s in policy.stages
     ]
-    assert live.min() == policy.stages[0].pass_cost and 0.6 < live.mean() < 0.85
+    assert live.min() == policy.stages[0].pass_cost < live.mean() < 0.8
     bank = Bank(LoadedModels(open_bundle(thrifty), "cpu"), open_set((FRAMES, LABELS)))
     np.testing.assert_allclose(bank.replay(policy).passes, live)
 
@@ -91,7 +91,7 @@ def test_speed_is_not_bought_with_a_costly_class(thrifty, tmp_path):
     data = pixels.astype(np.uint8), labels
     assert bundle.calibrate(data, budget=1, cost={"defect": 20}).after.top1 == 1
     with pytest.raises(edgetta.EdgettaError, match=r"'defect' where one full-size pass finds 20"):
-        bundle.calibrate(data, budget=0.4, cost={"defect": 20})
+        bundle.calibrate(data, budget=0.4, cost={"defect": 2})
 
 
 def test_a_temperature_at_its_limit_gets_a_warning(tmp_path, val_set, caplog):

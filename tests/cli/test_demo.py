@@ -7,9 +7,9 @@ from tests.support import run_cli
 
 def test_the_demo_runs_the_main_job(capsys, tmp_path, monkeypatch):
     pytest.importorskip("timm")
-    splits = {"train": (300, 1), "val": (30, 1), "test": (30, 1)}
-    monkeypatch.setattr("edgetta.data.digits._SPLITS", splits)
-    monkeypatch.setattr("edgetta.data.digits._TRACKS", 3)
+    splits = {"train": 300, "val": 30, "test": 30}
+    monkeypatch.setattr("edgetta.data.parts._SPLITS", splits)
+    monkeypatch.setattr("edgetta.data.parts._TRACKS", 3)
     monkeypatch.setattr("edgetta.bench.run._TIMED_FRAMES", 5)
     result = run_cli(capsys, "demo", "-o", tmp_path)
     assert result.code == 0, result.err

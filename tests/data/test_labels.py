@@ -1,6 +1,7 @@
 import pytest
 
-from edgetta.data.labels import folder_orders, read_labels
+from edgetta.data.labels import folder_orders, read_labels, split_synsets
+from edgetta.data.names import match
 from edgetta.errors import EdgettaError
 
 NAMES = ["nut, hex", "écrou", "<script>"]
@@ -27,6 +28,12 @@ def read(tmp_path, text, name="labels.txt", count=None):
         ("a.csv", ',label\n0,"nut, hex"\n1,écrou\n2,<script>\n'),
         ("a.csv", 'label,images\n"nut, hex",30\nécrou,2\n<script>,11\n'),
         ("a.csv", "label\tname\n1\técrou\n0\tnut, hex\n2\t<script>\n"),
+        ("a.txt", "['nut, hex', 'écrou', '<script>']\n"),
+        ("a.txt", "classes = (\r\n    'nut, hex',\r\n    \"écrou\",\r\n    '<script>',\r\n)"),
+        ("a.txt", "{0: 'nut, hex',\n 2: '<script>',\n 1: 'écrou'}"),
+        ("a.txt", '{"écrou": 1, "nut, hex": 0, "<script>": 2}'),
+        ("a.txt", "'nut, hex',\n'écrou',\n'<script>'\n"),
+        ("_classes.csv", 'filename, "nut, hex", écrou, Unlabeled, <script>\na.jpg, 1, 0, 0, 0\n'),
         ("a.json", '["nut, hex", "écrou", "<script>"]'),
         ("a.json", '{"écrou": 1, "nut, hex": 0, "<script>": 2}'),
         ("a.json", '{"id2label": {"1": "écrou", "0": "nut, hex", "2": "<script>"}}'),
@@ -44,6 +51,12 @@ def test_a_list_may_be_saved_in_other_forms(tmp_path, name, text):
         ["cap", "label", "bottle"],
         ["1 euro", "2 euro", "5 euro"],
         ["1 euro", "2 euro"],
+        ["0 defects", "1 defect", "2 defects"],
+        ["0 boxes", "1 box"],
+        ["0 people", "1 person", "2 people"],
+        ["[red]", "[blue]"],
+        ["[1] one", "[2, 3]"],
+        ["(none)", "nut (hex)"],
         ["0,5", "1,5", "2,5"],
         ["cap, label", "cap, no label"],
         ['1/2" bolt', "=1+1", "[red]", "#8 screw", "|"],
@@ -76,6 +89,9 @@ def test_the_class_count_tells_a_heading_from_a_class(tmp_path, text, count, exp
         ("a.csv", "index,label\n0,a\n0,b\n", "no index 1"),
         ("a.csv", "index,label\n0,a\n1,b,c\n", "line 3"),
         ("a.csv", "0,n01,a\n1,n02,b\n", "ambiguous"),
+        ("a.txt", "[cat, dog]", "each name in quotes"),
+        ("a.txt", "['cat' 'dog']", "commas between them"),
+        ("data.yaml", "names:\n- cat\n- dog", "YAML"),
         ("a.json", "[1,", "not valid JSON"),
         ("a.json", '{"a": [1]}', "map indices to names"),
         pytest.param("a.txt", "a\n" * 50_001, "limit of 50,000", id="too many"),
@@ -109,3 +125,35 @@ def test_the_orders_are_the_libraries_own(training_folder):
         "torchvision": torchvision.find_classes(training_folder)[0],
         "timm": list(timm.find_images_and_targets(str(training_folder))[1]),
     }
+
+
+def test_teachable_machines_numbers_are_indices(tmp_path):
+    assert read(tmp_path, "0 Class 1\n1 Class 2\n") == ["Class 1", "Class 2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("synset_words.txt", "n01440764 tench, Tinca tinca\nn01443537 goldfish\n"),
+        (
+            "index.json",
+            '{"0": ["n01440764", "tench, Tinca tinca"], "1": ["n01443537", "goldfish"]}',
+        ),
+    ],
+)
+def test_wordnet_ids_become_aliases_that_match_their_folders(tmp_path, name, text):
+    labels, aliases = split_synsets(read(tmp_path, text, name))
+    assert labels == ("tench, Tinca tinca", "goldfish")
+    assert match(["n01443537", "n01440764"], labels, aliases) == [1, 0]
+    assert match(["n01443537 goldfish"], labels, aliases) == [1]
+
+
+@pytest.mark.parametrize(
+    "names", [["train", "valid", "test"], ["train", "val"], ["Train", "valid", "test", "runs"]]
+)
+def test_splits_are_not_taken_for_classes(tmp_path, names):
+    for name in names:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.jpg").touch()
+    with pytest.raises(EdgettaError, match=r"holds splits.*such as .*[tT]rain"):
+        folder_orders(tmp_path)

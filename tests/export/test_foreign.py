@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from edgetta.bundle.read import open_bundle
 from edgetta.errors import EdgettaError
 from export import foreign_onnx
 from tests.export.models import Attention, Tiny, answers, assert_equals_torch, export, rows
@@ -122,7 +123,7 @@ def test_one_of_several_outputs_is_asked_for(tmp_path):
         ({}, {"mean": None, "std": None}, "Add --mean R G B --std R G B"),
         ({}, {"input_size": "32"}, "16x16 images only"),
         ({"shape": (1, 3, 16, 3)}, {}, "--layout nchw or --layout nhwc"),
-        ({"shape": (1, 1, 16, 16), "before": lambda x: x.repeat(1, 3, 1, 1)}, {}, "3-channel"),
+        ({"shape": (1, 4, 16, 16), "before": lambda x: x[:, :3]}, {}, "RGB or grey images"),
         (
             {"input_names": ["x"], "dynamic_axes": {"x": [2, 3]}},
             {"input_size": None},
@@ -147,4 +148,177 @@ def test_the_recipe_takes_a_keras_style_graph(tmp_path):
     (tmp_path / "labels.txt").write_text("a\nb\nc\n")
     assert_equals_torch(
         foreign_onnx.export(path, tmp_path / "labels.txt", tmp_path / "b").path, Tiny()
+    )
+
+
+BARE = dict.fromkeys(["input_size", "mean", "std"])
+
+
+def with_metadata(path, texts):
+    model = onnx.load(path)
+    onnx.helper.set_model_props(model, {key: str(value) for key, value in texts.items()})
+    onnx.save(model, path)
+    return path
+
+
+def settings_of(result):
+    return open_bundle(result).manifest.main.preprocessing
+
+
+@pytest.mark.parametrize("axes", [{}, {"images": {0: "batch", 2: "height", 3: "width"}}])
+def test_ultralytics_states_its_size_its_names_and_its_preprocessing(tmp_path, axes):
+    stated = {
+        "author": "Ultralytics",
+        "stride": 1,
+        "task": "classify",
+        "imgsz": [16, 16],
+        "names": {0: "nut", 1: "it's", 2: "bolt"},
+    }
+    path = with_metadata(
+        write(tmp_path, after=nn.Softmax(1), input_names=["images"], dynamic_axes=axes), stated
+    )
+    result = export(tmp_path, path, **BARE)
+    assert settings_of(result).size == (16, 16) and settings_of(result).std == (1, 1, 1)
+    assert open_bundle(result).manifest.labels == ("nut", "it's", "bolt")
+    assert bool(open_bundle(result).manifest.main.other_sizes) == bool(axes)
+    with pytest.raises(EdgettaError, match="in another order"):
+        export(tmp_path, path, labels=["bolt", "it's", "nut"], **BARE)
+    with pytest.raises(EdgettaError, match="task 'detect'"):
+        export(tmp_path, with_metadata(path, stated | {"task": "detect"}), **BARE)
+
+
+@pytest.mark.parametrize("name", [None, "loss"])
+def test_custom_visions_text_and_map_outputs_give_the_labels(tmp_path, name, caplog):
+    from onnx import TensorProto, helper
+
+    path, names = (
+        write(
+            tmp_path,
+            after=nn.Softmax(1),
+            opset_version=7,
+            input_names=["scaled"],
+            output_names=["probs"],
+        ),
+        ["b", "a", "c"],
+    )
+    model = onnx.load(path)
+    graph, ml = model.graph, {"domain": "ai.onnx.ml"}
+    graph.input[0].name = "data"
+    graph.node.insert(
+        0, helper.make_node("ImageScaler", ["data"], ["scaled"], scale=0.01, bias=[-1.0, 0.0, 1.0])
+    )
+    graph.node.extend(
+        [
+            helper.make_node("ArgMax", ["probs"], ["best"], axis=1),
+            helper.make_node(
+                "CategoryMapper",
+                ["best"],
+                ["classLabel"],
+                cats_int64s=[0, 1, 2],
+                cats_strings=names,
+                **ml,
+            ),
+            helper.make_node("ZipMap", ["probs"], ["loss"], classlabels_strings=names, **ml),
+        ]
+    )
+    entries = helper.make_map_type_proto(
+        TensorProto.STRING, helper.make_tensor_type_proto(TensorProto.FLOAT, [])
+    )
+    del graph.output[:]
+    graph.output.extend(
+        [
+            helper.make_tensor_value_info("classLabel", TensorProto.STRING, [1, 1]),
+            helper.make_value_info("loss", helper.make_sequence_type_proto(entries)),
+        ]
+    )
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
+    onnx.save(model, path)
+    stated = {
+        "Image.BitmapPixelFormat": "Bgr8",
+        "Image.NominalPixelRange": "NominalRange_0_255",
+        "CustomVision.Preprocess.CropMethod": "Tiles",
+    }
+    result = export(tmp_path, with_metadata(path, stated), output_name=name, **BARE)
+    assert (
+        open_bundle(result).manifest.labels == tuple(names)
+        and settings_of(result).std == (1 / 255,) * 3
+    )
+    assert_equals_torch(
+        result.path, lambda x: Tiny()(0.01 * x.flip(1) + torch.tensor([-1, 0, 1])[:, None, None])
+    )
+    assert "CropMethod = Tiles, which edgetta does not understand" in caplog.text
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 16, 16), (1, 16, 16, 1)])
+def test_one_channel_gets_grey(tmp_path, shape):
+    result = export(
+        tmp_path,
+        write(tmp_path, before=lambda x: x.reshape(-1, 1, 16, 16).repeat(1, 3, 1, 1), shape=shape),
+    )
+    luma = torch.tensor([0.299, 0.587, 0.114])[:, None, None]
+    assert_equals_torch(
+        result.path, lambda x: Tiny()((x * luma).sum(1, keepdim=True).repeat(1, 3, 1, 1))
+    )
+
+
+def test_a_uint8_input_gets_plain_bytes(tmp_path):
+    module = Wrapped(Tiny(), lambda x: x.permute(0, 3, 1, 2).float() / 128 - 1, SAME).eval()
+    torch.onnx.export(
+        module,
+        (torch.zeros(1, 16, 16, 3, dtype=torch.uint8),),
+        path := tmp_path / "theirs.onnx",
+        dynamo=False,
+    )
+    assert_equals_torch(export(tmp_path, path, **BARE).path, lambda x: Tiny()(x / 128 - 1))
+    with pytest.raises(EdgettaError, match="Leave out --mean and --std"):
+        export(tmp_path, path)
+
+
+@pytest.mark.parametrize("float_ends", [False, True])
+def test_fp16_weights_become_float32(tmp_path, float_ends):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    path = write(tmp_path, after=nn.Softmax(1))
+    onnx.save(convert_float_to_float16(onnx.load(path), keep_io_types=float_ends), path)
+    inputs, logits = answers(export(tmp_path, path).path)
+    np.testing.assert_allclose(logits, Tiny()(inputs).detach(), atol=2e-3)
+
+
+@pytest.mark.parametrize("form", ["dynamic", "QDQ", "QOperator"])
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_quantised_weights_become_float32(tmp_path, form, per_channel):
+    from onnxruntime import quantization
+
+    module = nn.Sequential(Tiny(8), nn.ReLU(), nn.Linear(8, 3)).eval()
+    source, path = (
+        write(tmp_path, module, after=lambda s: (9 * s).softmax(1), input_names=["x"]),
+        tmp_path / "small.onnx",
+    )
+    if form == "dynamic":
+        quantization.quantize_dynamic(
+            source, path, weight_type=quantization.QuantType.QUInt8, per_channel=per_channel
+        )
+    else:
+        images = iter(
+            {"x": image[None]} for image in answers(export(tmp_path, source).path)[0].numpy()
+        )
+        reader = type(
+            "Reader",
+            (quantization.CalibrationDataReader,),
+            {"get_next": lambda _: next(images, None)},
+        )
+        kinds = {
+            "activation_type": quantization.QuantType.QUInt8,
+            "reduce_range": True,
+            "per_channel": per_channel,
+        }
+        quantization.quantize_static(
+            source, path, reader(), quantization.QuantFormat[form], **kinds
+        )
+    result = export(tmp_path, path)
+    inputs, logits = answers(result.path)
+    wanted = 9 * module(inputs).detach().numpy()
+    assert np.abs(logits - wanted).max() < 0.5 * wanted.std(axis=0).mean()
+    assert not any(
+        "Quantize" in op or "Integer" in op or op.startswith("Q") for op in operators(result)
     )

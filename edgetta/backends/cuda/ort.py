@@ -7,6 +7,7 @@ import queue
 import threading
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,35 @@ def load_ort() -> Any:
             "on a Jetson, use the tensorrt backend.",
         )
     return ort
+
+
+def cuda_session(graph: bytes | Path, threads: int | None, provider: dict[str, str]) -> Any:
+    ort = load_ort()
+    with contextlib.redirect_stdout(io.StringIO()) as printed:  # stdout may be carrying JSON
+        if hasattr(ort, "preload_dlls"):  # finds the CUDA libraries that pip installed
+            ort.preload_dlls()
+    log.debug("ONNX Runtime: %s", printed.getvalue())
+    try:
+        session = ort.InferenceSession(
+            graph,
+            session_options(threads),
+            providers=[(ORT_PROVIDER, provider)],
+            enable_fallback=False,
+        )
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        raise _failed(error) from error
+    if ORT_PROVIDER not in session.get_providers():
+        raise EdgettaError(
+            "ONNX Runtime's CUDA provider did not start, most often for lack of cuDNN or cuBLAS.",
+            'Run pip install "onnxruntime-gpu[cuda,cudnn]".',
+        )
+    return session
+
+
+def _failed(error: Exception) -> EdgettaError:
+    return EdgettaError(
+        f"ONNX Runtime failed on the GPU ({brief(error)}).", "Run `edgetta doctor`."
+    )
 
 
 class OrtCudaBackend(GpuBackend):
@@ -84,9 +114,7 @@ class _Worker:
         if error := reply.get():
             if isinstance(error, EdgettaError):
                 raise error
-            raise EdgettaError(
-                f"ONNX Runtime failed on the GPU ({brief(error)}).", "Run `edgetta doctor`."
-            ) from error
+            raise _failed(error) from error
 
     def stop(self) -> None:
         self._calls.put(None)
@@ -138,8 +166,6 @@ class Session(DeviceModel):
     def _open(
         self, graph: bytes, precision: Precision, threads: int | None, captured: bool
     ) -> None:
-        ort = load_ort()
-        options = session_options(threads)
         provider = {
             "device_id": "0",
             "user_compute_stream": str(int(self.gpu.stream)),
@@ -148,19 +174,7 @@ class Session(DeviceModel):
             # plan, and ONNX Runtime logs that as an error for each layer before it tries again.
             "use_tf32": "1" if precision == "fp16" else "0",
         }
-        with contextlib.redirect_stdout(io.StringIO()) as printed:  # stdout may be carrying JSON
-            if hasattr(ort, "preload_dlls"):  # finds the CUDA libraries that pip installed
-                ort.preload_dlls()
-        log.debug("ONNX Runtime: %s", printed.getvalue())
-        self._session = ort.InferenceSession(
-            graph, options, providers=[(ORT_PROVIDER, provider)], enable_fallback=False
-        )
-        if ORT_PROVIDER not in self._session.get_providers():
-            raise EdgettaError(
-                "ONNX Runtime's CUDA provider did not start, "
-                "most often for lack of cuDNN or cuBLAS.",
-                'Run pip install "onnxruntime-gpu[cuda,cudnn]".',
-            )
+        self._session = cuda_session(graph, threads, provider)
         self._check_input_size(self._session.get_inputs()[0].shape[1:])
 
     def prepare(self, size: Size) -> None:

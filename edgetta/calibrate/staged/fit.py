@@ -16,11 +16,10 @@ from edgetta.calibrate.staged.chains import make_chain
 from edgetta.calibrate.staged.ladder import Climber, Ladder
 from edgetta.calibrate.staged.stages import climb, tempered_mean
 from edgetta.calibrate.staged.survey import Survey, label_losses, sure_excess, take_survey
-from edgetta.policy.presets import FIRST
+from edgetta.policy.presets import FINE_LAYOUT, FIRST
 from edgetta.policy.schema import Policy
 
-# The most views in each stage. Where a batch costs about what one view does, few stages are better.
-_FINE_LAYOUT = (1, 1, 1, 1, 2, 4)
+# Where a batch costs about what one view does, fewer and larger stages are better.
 _COARSE_LAYOUTS = [(1, 9), (1, 3, 6), (2, 8), (4, 6), (10,)]
 _THRIFTS = (1.0, 0.0)  # chains by gain for their cost, and by gain alone
 # The share of the images, hardest first, on which later views are run. On fewer, the choice is
@@ -55,6 +54,17 @@ def fit_budgets(
     return {limit: climb(problem, rows, ladder, gate, keep_label) for limit, ladder in best.items()}
 
 
+def fit_static(problem: Problem, rows: np.ndarray, budget: Budget, keep_label: bool) -> Policy:
+    """One batch of full-size views, the same for every frame."""
+    first = best_view(problem, rows, keep_label).stages[0].views[0]
+    others = tuple(
+        view for part in problem.candidates for view in part if view != first and not view.size
+    )
+    survey = take_survey(problem, rows, (first,), others, _USUAL_POOL)
+    chain = make_chain(survey, first, [int(budget.limit)], budget, 0)
+    return climb(problem, rows, Ladder(chain, [1.0], 0.0), 1.0, keep_label)
+
+
 def best_view(problem: Problem, rows: np.ndarray, keep_label: bool) -> Policy:
     """One full-size pass: view 0, unless another central view is better beyond doubt."""
     views = (
@@ -79,7 +89,7 @@ def usable_views(problem: Problem, budget: Budget, keep_label: bool) -> Candidat
 def _climbers(
     survey: Survey, views: Candidates, budget: Budget, gate: float, keep_label: bool
 ) -> Iterator[Climber]:
-    layouts = _COARSE_LAYOUTS if budget.has_cheap_batches else [_FINE_LAYOUT]
+    layouts = _COARSE_LAYOUTS if budget.has_cheap_batches else [FINE_LAYOUT]
     one_size = not any(view.size for view in survey.views)
     for first, layout, thrift in product(views.first, layouts, _THRIFTS[: 1 if one_size else None]):
         yield Climber(

@@ -14,7 +14,7 @@ from edgetta.policy.fusion import Mix, log_softmax, mixer
 from edgetta.policy.schema import MAIN, Policy, Route, Stage, Term
 from edgetta.policy.stress import cost_margin
 
-_SHRINKAGE = 50.0  # pulls each exit's temperature toward the common one, as about 100 images would
+_SHRINKAGE = 10.0  # pulls each exit's temperature toward the common one, as about 20 images would
 _SAMPLED = 2000  # images, for fits of one or two numbers
 
 

@@ -28,10 +28,6 @@ def finetune(options: ExportOptions) -> ExportResult:
         raise EdgettaError(
             "finetune needs a torch model, not a .onnx file.", "Name the architecture."
         )
-    if options.channel_order == "bgr":
-        raise EdgettaError(
-            "finetune feeds RGB.", "For a BGR backbone, swap them in a file.py:factory."
-        )
     check_destination(options.output)
     data = open_set(options.data)
     check_class_count(len(data.classes), "The data", least=2)
@@ -42,6 +38,10 @@ def finetune(options: ExportOptions) -> ExportResult:
             "Add some, or remove that class.",
         )
     model = open_torch_model(options)
+    if (options.channel_order or model.stated.channel_order) == "bgr":
+        raise EdgettaError(
+            "finetune feeds RGB.", "For a BGR backbone, swap them in a file.py:factory."
+        )
     layers = find_head(model)
     model.load(optional=tuple(layers))
     features = head_inputs(model, layers, data)
@@ -49,7 +49,7 @@ def finetune(options: ExportOptions) -> ExportResult:
     head = fit_head(features, data.labels, len(data.classes), samples)
     install_head(layers, head)
     card = Card(
-        options.model_name,
+        model.name,
         tuple(data.classes),
         model.preprocessing,
         model.source.config,

@@ -20,7 +20,7 @@ IR_VERSION = 8
 MAX_GRAPH_BYTES = 2**31 - 2**24
 """Protocol buffers stop at 2 GiB, and a bundle's graph is one file."""
 CHECKED_BATCHES = (1, 3, 10)
-_TOLERANCES = {"fp32": (0.02, 2e-5), "fp16": (0.25, 5e-3)}
+_TOLERANCES = {"fp32": (0.02, 2e-5), "fp16": (0.25, 5e-3), "int8": (0.5, 1e-2)}
 """Shares of the scores' spread, and of their largest for rounding. A collapse is well over both."""
 
 Run = Callable[[np.ndarray], np.ndarray]
@@ -115,15 +115,17 @@ def check_graph(
     advice = (
         "The model must not branch on its input, draw random numbers or mix a batch's images."
         if precision == "fp32"
-        else "Use --precision fp32."
+        else "It does not bear rounding: give a float32 model, and use --precision fp32."
     )
     worst = 0.0
     for size in CHECKED_BATCHES:
         found, wanted = run(inputs[-size:]), expected[-size:]
         error = float(np.abs(found - wanted).max()) if found.shape == wanted.shape else np.inf
+        if precision == "int8" and error < np.inf:  # rounding to bytes moves a few scores far
+            error = float(np.sqrt(np.mean((found - wanted) ** 2)))
         if not error <= limit:
             raise EdgettaError(
-                f"The {precision} graph differs from {reference} by {error:.3g} at a batch of "
+                f"The graph differs from {reference} by {error:.3g} at a batch of "
                 f"{size}, so nothing was written.",
                 advice,
             )

@@ -1,11 +1,7 @@
 """Reading checkpoints as people save them, and writing the ones that `finetune` makes."""
 
-import argparse
-import pickle
-import re
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +11,8 @@ import safetensors.torch
 import torch
 
 from edgetta.bundle.read import check_format
-from edgetta.errors import EdgettaError, brief
+from edgetta.errors import EdgettaError
+from edgetta.export.models.pickles import SAVE_WEIGHTS, damaged, load_inertly, plain
 from edgetta.files import check_writable, write_atomically
 from edgetta.imaging.views import Preprocessing
 
@@ -24,6 +21,7 @@ FORMAT_VERSION = 1
 State = dict[str, torch.Tensor]
 """Tensors by name."""
 
+_DEEPEST = 8  # dictionaries, one inside another
 _CARD = "edgetta"
 _DIGESTS = "edgetta.training_images"
 
@@ -34,7 +32,7 @@ class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     model: str
     labels: tuple[str, ...]
     preprocessing: Preprocessing
-    config: str = ""  # a Hugging Face model's architecture, as JSON
+    config: str = ""  # JSON: a Hugging Face architecture, or another builder's "arguments"
     format_version: int = FORMAT_VERSION
 
 
@@ -44,7 +42,8 @@ class Checkpoint:
     tensors: State  # nested dictionaries are flattened to names such as "state_dict/fc.bias"
     card: Card | None = None
     digests: bytes = b""  # of the training images, end to end
-    arguments: Mapping[str, Any] | None = None  # what timm's train.py was run with
+    notes: Mapping[Any, Any] = field(default_factory=dict)  # what its trainer saved beside them
+    holds_module: bool = False  # a whole one is pickled in it, and was passed over
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -57,8 +56,19 @@ def read_checkpoint(path: Path) -> Checkpoint:
     # A safetensors file is an 8-byte length and then JSON, whatever it is called.
     checkpoint = _read_safetensors(path) if start[8:] == b"{" else _read_torch(path)
     if not checkpoint.tensors:
+        check_not_pickled_whole(checkpoint)
         raise EdgettaError(f"{path} holds no weights.", "Save the model's state_dict() instead.")
     return checkpoint
+
+
+def check_not_pickled_whole(checkpoint: Checkpoint) -> None:
+    """Call this when the weights are not found, in case that is why."""
+    if checkpoint.holds_module:
+        raise EdgettaError(
+            f"{checkpoint.path} holds the model as a pickled object, and loading that "
+            "could run any code.",
+            f"{SAVE_WEIGHTS} Or have its trainer write a .onnx file.",
+        )
 
 
 def _read_safetensors(path: Path) -> Checkpoint:
@@ -71,69 +81,30 @@ def _read_safetensors(path: Path) -> Checkpoint:
         check_format(text, FORMAT_VERSION, f"{path} has checkpoint", "run finetune")
         card = msgspec.json.decode(text, type=Card)
     except (safetensors.SafetensorError, msgspec.DecodeError) as error:
-        raise _damaged(path, error) from error
+        raise damaged(path, error) from error
     digests = tensors.pop(_DIGESTS).numpy().tobytes() if _DIGESTS in tensors else b""
     return Checkpoint(path, tensors, card, digests)
 
 
 def _read_torch(path: Path) -> Checkpoint:
-    try:
-        with warnings.catch_warnings(), torch.serialization.safe_globals(_plain_values()):
-            warnings.simplefilter("ignore")
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged pickle can raise nearly anything
-        blocked = re.search(r"GLOBAL (\S+)", str(error))
-        if isinstance(error, pickle.UnpicklingError) and blocked:
-            raise EdgettaError(
-                f"{path} holds a pickled object ({blocked[1]}), such as a whole model, and "
-                "loading it could run any code.",
-                'Where you trained it, run torch.save(model.state_dict(), "weights.pt"), and '
-                "give that file.",
-            ) from error
-        if "TorchScript" in str(error):
-            raise EdgettaError(
-                f"{path} is a TorchScript program, not weights.",
-                "If you trust it, run torch.save(torch.jit.load(FILE).state_dict(), "
-                '"weights.pt"), and give that file.',
-            ) from error
-        raise _damaged(path, error) from error
-    arguments = content.get("args") if isinstance(content, Mapping) and "arch" in content else None
-    timm_arguments = vars(arguments) if isinstance(arguments, argparse.Namespace) else None
-    return Checkpoint(path, _flatten(content), arguments=timm_arguments)
-
-
-def _plain_values() -> list[Any]:
-    """Inert types that training scripts save beside the weights: arguments, paths and scores."""
-    scalar, array = np.float64().__reduce__()[0], np.empty(0).__reduce__()[0]
-    return [
-        argparse.Namespace,
-        type(Path()),
-        (type(Path()), f"pathlib.{type(Path()).__name__}"),
-        np.ndarray,
-        np.dtype,
-        *{type(np.dtype(code)) for code in "?bBhilqefdU"},
-        *((scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
-        *((array, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
-    ]
+    content, objects = load_inertly(path)
+    saved = content if isinstance(content, Mapping) else {}
+    notes = {key: plain(value) for key, value in saved.items() if not _flatten(value)}
+    holds_module = any(
+        name.startswith("torch.nn.modules.") and ".loss." not in name for name in objects
+    )
+    return Checkpoint(path, _flatten(content), notes=notes, holds_module=holds_module)
 
 
 def _flatten(content: Any, prefix: str = "") -> State:
     found: State = {}
-    if isinstance(content, Mapping):
+    if isinstance(content, Mapping) and prefix.count("/") < _DEEPEST:
         for key, value in content.items():
             if isinstance(value, torch.Tensor):
                 found[f"{prefix}{key}"] = value
             else:
                 found |= _flatten(value, f"{prefix}{key}/")
     return found
-
-
-def _damaged(path: Path, error: Exception) -> EdgettaError:
-    cause = "not a pickle of weights" if isinstance(error, pickle.UnpicklingError) else brief(error)
-    return EdgettaError(
-        f"{path} is damaged, or is not a torch or safetensors checkpoint ({cause}).",
-        "Copy or save it again.",
-    )
 
 
 def check_destination(path: Path) -> None:

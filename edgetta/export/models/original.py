@@ -4,6 +4,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from edgetta.data.names import unique
 from edgetta.errors import EdgettaError
 from edgetta.export.classes import Naming
 from edgetta.export.graphs.tracing import trace
@@ -14,8 +15,8 @@ from edgetta.export.original import Original
 
 
 def open_torch_original(options: ExportOptions) -> Original:
-    if options.layout or options.output_name:
-        raise EdgettaError("--layout and --output-name are for .onnx files.", "Leave them out.")
+    if options.layout:
+        raise EdgettaError("--layout is for .onnx files.", "Leave it out.")
     model = open_torch_model(options)
     checkpoint, source = model.checkpoint, model.source
     if source.headless and not checkpoint:
@@ -30,11 +31,13 @@ def open_torch_original(options: ExportOptions) -> Original:
         load_once(weights)
         return model.run(inputs)
 
-    if checkpoint and checkpoint.card:
-        naming = Naming(checkpoint.card.labels, "checkpoint")
+    if model.stated.labels:
+        naming = Naming(
+            unique(list(model.stated.labels), range(len(model.stated.labels))), "checkpoint"
+        )
     else:
         assumed = checkpoint is not None or not isinstance(options.model, str)
-        naming = Naming(source.labels, options.model_name, source.aliases, assumed)
+        naming = Naming(source.labels, model.name, source.aliases, assumed)
     return Original(
         "torch",
         model.preprocessing,
@@ -45,4 +48,6 @@ def open_torch_original(options: ExportOptions) -> Original:
         naming,
         checkpoint.digests if checkpoint else b"",
         {weights: partial(run_other, weights) for weights in list(model.copies)[1:]},
+        source=model.name,
+        channel_order=model.stated.channel_order,
     )

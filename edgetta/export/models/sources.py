@@ -4,8 +4,10 @@ import contextlib
 import copy
 import difflib
 import importlib.util
+import json
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,11 +19,22 @@ from edgetta.export.models.published import PublishedModel, imagenet_names
 from edgetta.export.options import ExportOptions
 from edgetta.export.settings import Layer, crop_fraction
 
+_LOADS_WEIGHTS = re.compile(
+    r"^(pretrained.*|checkpoint_path|cache_dir|weights|exportable|scriptable|num_classes)$"
+)
+
 
 def open_source(
-    options: ExportOptions, pretrained: bool, size: tuple[int, ...] | None, config: str
+    options: ExportOptions,
+    pretrained: bool,
+    size: tuple[int, ...] | None,
+    config: str,
+    arguments: Mapping[str, Any],
 ) -> PublishedModel:
-    """Build MODEL for inputs of `size` (height, width), with its published weights if asked."""
+    """Build MODEL for inputs of `size` (height, width), with its published weights if asked.
+
+    `arguments` are for timm's or torchvision's builder.
+    """
     model = options.model
     if not isinstance(model, str):
         return _in_memory(model)
@@ -31,14 +44,35 @@ def open_source(
         return _factory(Path(file).expanduser(), factory)
     if model.endswith(".py"):
         raise EdgettaError(f"Name the function that builds the model, as in {model}:build.")
-    if kind == "torchvision":
-        return _torchvision(name, pretrained)
     if kind == "hf":
         with needs_extra("huggingface"):
             from edgetta.export.models.huggingface import open_huggingface
         with _loading(model):
             return open_huggingface(name, pretrained, config)
-    return _timm(model, pretrained, size)
+    # They came from a file, which may shape the network but not have other files read.
+    arguments = {
+        key: value for key, value in arguments.items() if not _LOADS_WEIGHTS.search(str(key))
+    }
+    built = (
+        _torchvision(name, pretrained, arguments)
+        if kind == "torchvision"
+        else _timm(model, pretrained, size, arguments)
+    )
+    return (
+        replace(built, config=json.dumps({"arguments": arguments}, default=str))
+        if arguments
+        else built
+    )
+
+
+def is_library_name(name: str) -> bool:
+    """Whether building this model runs no code but timm's or torchvision's, and downloads
+    nothing."""
+    import timm
+
+    return (name.startswith("torchvision:") and ".py:" not in name) or bool(
+        re.fullmatch(r"[\w.-]+", name) and timm.is_model(name)
+    )
 
 
 @contextlib.contextmanager
@@ -54,7 +88,9 @@ def _loading(model: str) -> Iterator[None]:
         ) from error
 
 
-def _timm(name: str, pretrained: bool, size: tuple[int, ...] | None) -> PublishedModel:
+def _timm(
+    name: str, pretrained: bool, size: tuple[int, ...] | None, stated: dict[str, Any]
+) -> PublishedModel:
     import timm  # like torchvision, it takes seconds to import, and is often not needed
 
     arguments: dict[str, Any] = {}
@@ -67,7 +103,9 @@ def _timm(name: str, pretrained: bool, size: tuple[int, ...] | None) -> Publishe
                 arguments["img_size"] = size
             if published and not published.num_classes:
                 arguments["num_classes"] = 2  # a head for the checkpoint or finetune to fill
-        module = timm.create_model(name, pretrained=pretrained, exportable=True, **arguments)
+        module = timm.create_model(
+            name, pretrained=pretrained, exportable=True, **stated | arguments
+        )
     return replace(_from_timm(module), headless="num_classes" in arguments)
 
 
@@ -82,7 +120,7 @@ def _from_timm(module: nn.Module) -> PublishedModel:
     return PublishedModel(module, settings, *imagenet_names(infer_imagenet_subset(module)))
 
 
-def _torchvision(name: str, pretrained: bool) -> PublishedModel:
+def _torchvision(name: str, pretrained: bool, stated: dict[str, Any]) -> PublishedModel:
     from torchvision import models
 
     architecture, _, tag = name.partition(".")
@@ -90,8 +128,8 @@ def _torchvision(name: str, pretrained: bool) -> PublishedModel:
         raise _unknown(architecture, "torchvision", models.list_models(models))
     with _loading(f"torchvision:{name}"):
         weights = models.get_model_weights(architecture)[tag.upper() or "DEFAULT"]
-        module = models.get_model(architecture, weights=weights if pretrained else None)
-    if not pretrained and hasattr(module, "transform_input"):
+        module = models.get_model(architecture, weights=weights if pretrained else None, **stated)
+    if not pretrained and "transform_input" not in stated and hasattr(module, "transform_input"):
         raise EdgettaError(
             f"torchvision's {architecture} changes its input or not by how it was built "
             "(transform_input), which a checkpoint does not record.",
@@ -175,6 +213,6 @@ def _unknown(name: str, library: str, known: list[str]) -> EdgettaError:
     hint = f" (nearest: {', '.join(close)})" if close else ""
     return EdgettaError(
         f"{library} has no model {name!r}{hint}.",
-        "MODEL is a timm name, torchvision:NAME, hf:NAME, file.py:factory or a .onnx file; "
-        "weights go in --checkpoint.",
+        "MODEL is a timm name, torchvision:NAME, hf:NAME, file.py:factory, a .onnx file "
+        "or a checkpoint that names its architecture.",
     )

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from edgetta.errors import EdgettaError
-from edgetta.export.models.checkpoints import Checkpoint, State
+from edgetta.export.models.checkpoints import Checkpoint, State, check_not_pickled_whole
 from edgetta.text import get_logger, some
 
 log = get_logger(__name__)
@@ -40,6 +40,7 @@ def find_weights(checkpoint: Checkpoint, module: nn.Module) -> dict[str, Weights
             found[key[:cut]] += key[cut:] in names
     most = max(found.values())
     if not most:
+        check_not_pickled_whole(checkpoint)
         found_names, own_names = some(sorted(tensors), 3), some(sorted(names), 3)
         raise _misfit(checkpoint, f"it has {found_names}, and the model has {own_names}")
     prefixes = sorted(prefix for prefix, count in found.items() if count == most)
@@ -109,6 +110,20 @@ def load_weights(
         raise _misfit(
             checkpoint, f"the model has no place for {some(sorted(outcome.unexpected_keys), 3)}"
         )
+
+
+def take_channels_from(module: nn.Module, weights: Weights) -> None:
+    """Give the first convolution one input channel, if it was trained with one."""
+    for name, layer in module.named_modules():
+        if isinstance(layer, nn.Conv2d):
+            shape = len(layer.weight), 1, *layer.weight.shape[2:]
+            if (
+                layer.in_channels == 3
+                and getattr(weights.state.get(f"{name}.weight"), "shape", ()) == shape
+                and layer.groups == 1
+            ):
+                layer.weight, layer.in_channels = nn.Parameter(torch.zeros(shape)), 1
+            return
 
 
 def resize(layer: nn.Linear | nn.Conv2d, classes: int, bias: bool = True) -> None:

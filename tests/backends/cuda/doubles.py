@@ -108,15 +108,20 @@ class TensorRt:
                     strict=True,
                 )
             ],
-            create_execution_context=lambda how: self._context(session, taken),
+            num_io_tensors=2,
+            get_tensor_name=[INPUT, OUTPUT].__getitem__,
+            get_tensor_mode=lambda name: getattr(
+                self._real.TensorIOMode, "INPUT" if name == INPUT else "OUTPUT"
+            ),
+            create_execution_context=lambda how=None: self._context(session, taken, how is None),
             create_execution_context_without_device_memory=lambda: self._context(session, taken),
             create_runtime_config=lambda: Checked(
                 self._real.IRuntimeConfig, set_execution_context_allocation_strategy=lambda _: None
             ),
         )
 
-    def _context(self, session, taken):
-        emulator, state = self._emulator, {}
+    def _context(self, session, taken, own_memory=False):
+        emulator = self._emulator
         widths = {output.name: output.shape[1] for output in session.get_outputs()}
 
         def set_profile(profile, stream):
@@ -130,7 +135,8 @@ class TensorRt:
             return name == INPUT and state["range"][0] <= shape[0] <= state["range"][1]
 
         def compute():
-            emulator.view(state["device_memory"], self.scratch, "u1")
+            if not own_memory:
+                emulator.view(state["device_memory"], self.scratch, "u1")
             found = session.run(None, {INPUT: emulator.view(state[INPUT], state["shape"])})
             for name, array in zip(widths, [self.distort(found[0]), *found[1:]], strict=True):
                 emulator.view(state[name], (state["shape"][0], widths[name]))[:] = array
@@ -148,10 +154,13 @@ class TensorRt:
             set_input_shape=set_shape,
             set_device_memory=lambda address, size: state.update(device_memory=address),
             set_tensor_address=lambda name, address: state.update({name: address}) or True,
-            get_tensor_shape=lambda name: self._real.Dims([state["shape"][0], widths[name]]),
+            get_tensor_shape=lambda name: self._real.Dims(
+                state["shape"] if name == INPUT else [state["shape"][0], widths[name]]
+            ),
             execute_async_v3=execute,
         )
         state = context.members
+        state["range"] = self.profiles[0]
         return context
 
 

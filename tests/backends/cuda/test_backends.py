@@ -460,19 +460,12 @@ def test_tensorrt_runs_views_of_other_sizes(sized, trt, emulator):
     assert_answers_like_cpu(sized, "tensorrt", emulator)
 
 
-def test_onnx_runtime_runs_views_of_other_sizes_in_graphs_of_their_own(
-    sized, emulator, monkeypatch
-):
-    seen = []
-    monkeypatch.setattr(
-        ort.require("onnxruntime", "gpu"), "InferenceSession", cuda_session(emulator, seen)
-    )
-    monkeypatch.setattr(
-        ort.require("onnxruntime", "gpu"), "get_available_providers", lambda: [ort.ORT_PROVIDER]
-    )
+def test_onnx_runtime_runs_each_size_in_graphs_of_its_own(sized, emulator, runtime, monkeypatch):
+    seen, real = [], runtime.InferenceSession
+    monkeypatch.setattr(runtime, "InferenceSession", cuda_session(emulator, seen))
     with opened(sized, "cuda") as backend:
         found = [logits(backend, views=(View(size=size),)) for size in (None, (8, 8), (20, 20))]
-    monkeypatch.undo()
+    monkeypatch.setattr(runtime, "InferenceSession", real)
     with opened(sized, "cpu") as cpu:
         wanted = [logits(cpu, views=(View(size=size),)) for size in (None, (8, 8), (20, 20))]
     np.testing.assert_allclose(found, wanted, atol=0.05)

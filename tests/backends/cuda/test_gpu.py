@@ -1,5 +1,6 @@
 """Both GPU backends on a real GPU, against the CPU's."""
 
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -115,3 +116,12 @@ def test_the_pycuda_app_gives_the_same_answer(folder, backend, tmp_path):
         expected = classifier.predict(image)
     label, confidence = printed.split()
     assert (label, float(confidence)) == (expected.label, pytest.approx(expected.confidence, 1e-3))
+
+
+def test_views_of_other_sizes_give_the_cpus_answers(thrifty, backend, tmp_path):
+    sized, frames = shutil.copytree(thrifty, tmp_path / "sized"), make_images(60, seed=1)[0]
+    if backend == "tensorrt":
+        assert build_plans(sized)[0].other_sizes
+    with edgetta.load(sized, backend) as gpu, edgetta.load(sized, "cpu") as cpu:
+        error = np.abs(probs(gpu.predict_batch(frames)) - probs(cpu.predict_batch(frames)))
+    assert np.mean(error.max(axis=1) < 0.02) > 0.95

@@ -15,6 +15,16 @@ from edgetta.export.graphs.editing import add, array_of, inputs_of, to_proto
 def to_opset(model: ir.Model) -> ir.Model:
     written = opset_of(model)
     try:
+        for node in list(model.graph):
+            if node.op_type == "ImageScaler":  # from before ONNX 1.5; Custom Vision's files have it
+                scaled = add(
+                    model.graph,
+                    "Mul",
+                    node.inputs[0],
+                    np.float32(node.attributes.get_float("scale", 1.0)),
+                )
+                bias = np.float32(node.attributes.get_floats("bias", (0.0,)))[:, None, None]
+                node.outputs[0].replace_all_uses_with(add(model.graph, "Add", scaled, bias))
         if model.functions:
             passes.InlinePass()(model)
         if written < OPSET:
@@ -25,6 +35,8 @@ def to_opset(model: ir.Model) -> ir.Model:
                 _lower(model.graph, node, written)
         model.opset_imports.clear()
         model.opset_imports[""] = OPSET
+        for output in model.graph.outputs:  # the checker wants one, and a cut graph may have none
+            output.shape = output.shape or ir.Shape([None, None])
         onnx.checker.check_model(to_proto(model))
     except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
         raise EdgettaError(

@@ -1,0 +1,192 @@
+"""Bringing an FP16 or a quantised graph back to float32, which every backend runs.
+
+The weights keep their rounded values. Activations keep their ranges, since quantisers fold a ReLU
+into those, but are no longer rounded.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from edgetta.errors import EdgettaError
+from edgetta.export.graphs.editing import add, array_of
+
+_FLOAT, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+_INTEGER_OPS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
+_OTHERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QGemm", *_INTEGER_OPS)
+
+
+def precision_of(model: ir.Model) -> str:
+    if any(map(_is_quantised, model.graph)):
+        return "int8"
+    tensors = [
+        ir.convenience.get_const_tensor(value)
+        for node in model.graph
+        for value in node.inputs
+        if value
+    ]
+    return (
+        "fp16"
+        if any(tensor is not None and tensor.dtype == _HALF for tensor in tensors)
+        else "fp32"
+    )
+
+
+def to_float(model: ir.Model) -> ir.Model:
+    graph = model.graph
+    for value in graph.initializers.values():
+        if value.const_value is not None and value.const_value.dtype == _HALF:
+            value.const_value, value.dtype = (
+                ir.tensor(value.const_value.numpy().astype(np.float32), name=value.name),
+                _FLOAT,
+            )
+    for node in graph:
+        attribute = node.attributes.get("value")
+        if (
+            attribute
+            and attribute.type == ir.AttributeType.TENSOR
+            and attribute.value.dtype == _HALF
+        ):
+            node.attributes.add(
+                ir.AttrTensor("value", ir.tensor(attribute.value.numpy().astype(np.float32)))
+            )
+        if node.op_type == "Cast" and node.attributes.get_int("to") == _HALF:
+            node.attributes.add(ir.AttrInt64("to", int(_FLOAT)))
+    rewriter = _Rewriter(graph)
+    for node in list(filter(_is_quantised, graph)):
+        for old, new in zip(node.outputs, rewriter.rewrite(node), strict=True):
+            old.replace_all_uses_with(new, replace_graph_outputs=True)
+    for value in *graph.inputs, *graph.outputs:
+        value.dtype = _FLOAT
+    return model
+
+
+def _is_quantised(node: ir.Node) -> bool:
+    return node.op_type in _OTHERS or node.op_type.startswith("QLinear")
+
+
+class _Rewriter:
+    """A quantised tensor becomes floats in the same units, so other nodes need no change."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        self._graph = graph
+        self._reals: dict[ir.Value, tuple[Any, np.ndarray, np.ndarray]] = {}  # and scale and zero
+
+    def rewrite(self, node: ir.Node) -> list[ir.Value]:
+        op, given, attributes = node.op_type, [*node.inputs, *[None] * 9], dict(node.attributes)
+        axis = node.attributes.get_int("axis", 1)
+        if op == "QuantizeLinear":
+            return [self._quantised(given[0], given[1], given[2], axis)]
+        if op == "DequantizeLinear":
+            return [self._node("Identity", self._real(given[0], given[1], given[2], axis))]
+        if op == "DynamicQuantizeLinear":
+            return [
+                self._node("Identity", given[0]),
+                *(self._node("Constant", value=ir.tensor(np.float32(n))) for n in (1, 0)),
+            ]
+        if op in _INTEGER_OPS:
+            weights = self._real(given[1], None, given[3], 0 if op == "ConvInteger" else -1)
+            return [
+                self._node(
+                    _INTEGER_OPS[op], self._real(given[0], None, given[2], 1), weights, **attributes
+                )
+            ]
+        op, source = (
+            op.removeprefix("QLinear").removeprefix("Q"),
+            self._real(*given[:3], 1) if op != "QLinearConcat" else None,
+        )
+        if op in ("Conv", "Gemm"):
+            bias, ends = (given[8], given[6:8]) if op == "Conv" else (given[6], given[7:9])
+            by_row = op == "Conv" or node.attributes.get_int("transB", 0)
+            operands = [source, self._real(*given[3:6], 0 if by_row else 1)]
+            if bias is not None:
+                operands.append(
+                    _fixed(bias)
+                    * _fixed(given[1])
+                    * _fixed(given[4])
+                    * node.attributes.get_float("alpha", 1.0)
+                )
+        elif op in ("MatMul", "Add", "Mul"):
+            operands, ends = [source, self._real(*given[3:6], -1)], given[6:8]
+        elif op == "Concat":
+            operands, ends = (
+                [self._real(*given[at : at + 3], 1) for at in range(2, len(node.inputs), 3)],
+                given[:2],
+            )
+        elif op in (
+            "GlobalAveragePool",
+            "AveragePool",
+            "Sigmoid",
+            "LeakyRelu",
+            "Softmax",
+        ) and not node.attributes.get_int("channels_last", 0):
+            operands, ends = [source], given[3:5]
+            attributes = {
+                key: value
+                for key, value in attributes.items()
+                if key not in ("channels_last", "opset")
+            }
+        else:
+            raise _unknown(node.op_type)
+        result = self._node(op, *operands, **attributes)
+        return [result if ends[0] is None else self._quantised(result, *ends, 1)]
+
+    def _node(self, op: str, *inputs: Any, **attributes: Any) -> ir.Value:
+        return add(
+            self._graph,
+            op,
+            *(np.float32(x) if isinstance(x, np.ndarray) else x for x in inputs),
+            **attributes,
+        )
+
+    def _quantised(self, real: Any, scale: Any, zero: Any, axis: int) -> ir.Value:
+        kind = np.uint8 if zero is None else array_of(zero).dtype  # type: ignore[union-attr]
+        weights, levels = array_of(real), np.iinfo(kind)
+        step, offset = _steps(scale, zero, weights, axis)
+        low, high = (levels.min - offset) * step, (levels.max - offset) * step
+        if weights is not None:
+            real = np.clip(np.rint(weights / step) * step, low, high)
+        elif getattr(real.producer(), "op_type", "") not in ("Softmax", "Sigmoid"):
+            real = self._node("Max", self._node("Min", real, np.asarray(high)), np.asarray(low))
+        units = self._node("Add", self._node("Div", real, step), offset)
+        self._reals[units] = real, step, offset
+        return units
+
+    def _real(self, units: Any, scale: Any, zero: Any, axis: int) -> Any:
+        real, *made_with = self._reals.get(units, (array_of(units), None, None))
+        step, offset = _steps(scale, zero, real if isinstance(real, np.ndarray) else None, axis)
+        if units in self._reals and all(map(np.array_equal, made_with, (step, offset))):
+            return real
+        if units not in self._reals and real is not None:
+            return np.asarray((real.astype(np.float32) - offset) * step)
+        return self._node("Mul", self._node("Sub", units, offset), step)
+
+
+def _steps(scale: Any, zero: Any, weights: np.ndarray | None, axis: int) -> list[np.ndarray]:
+    """A scale and a zero point, shaped to lie along an axis of `weights`."""
+    found = []
+    for value, default in (scale, 1), (zero, 0):
+        array = np.array(default, np.float32) if value is None else _fixed(value)
+        if array.size > 1 and (weights is None or array.ndim > 1):
+            raise _unknown("scales for each block, or for each channel of an activation")
+        shape = (
+            [-1 if at == axis % weights.ndim else 1 for at in range(weights.ndim)]
+            if weights is not None and array.size > 1
+            else []
+        )
+        found.append(array.reshape(shape))
+    return found
+
+
+def _fixed(value: Any) -> np.ndarray:
+    if (array := array_of(value)) is None:
+        raise _unknown("scales that it computes")
+    return array.astype(np.float32)
+
+
+def _unknown(what: str) -> EdgettaError:
+    return EdgettaError(
+        f"The quantised graph has {what}, which edgetta cannot undo.",
+        "Give the float32 model; --precision int8 makes an INT8 graph from it.",
+    )

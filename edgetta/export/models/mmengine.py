@@ -1,0 +1,130 @@
+"""The config that an mmengine checkpoint holds as Python source. It is parsed, and never run."""
+
+import ast
+import contextlib
+from typing import Any
+
+from edgetta.export.settings import crop_fraction, multi_label_error
+from edgetta.text import get_logger, some
+
+log = get_logger(__name__)
+
+_NO_CHANGE = ("LoadImageFromFile", "PackInputs", "PackClsInputs")
+_TORCHVISIONS_RESNET = {"type": "ResNet", "style": "pytorch", "num_stages": 4, "out_indices": (3,)}
+_FOR_TRAINING = (
+    "depth",
+    "init_cfg",
+    "frozen_stages",
+    "norm_eval",
+    "drop_path_rate",
+    "with_cp",
+    "zero_init_residual",
+)
+
+
+class MmConfig:
+    def __init__(self, source: str) -> None:
+        values: dict[str, Any] = {}
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+            for line in ast.parse(source).body:
+                if isinstance(line, ast.Assign) and isinstance(line.targets[0], ast.Name):
+                    values[line.targets[0].id] = _literal(line.value)
+        self._model = _inside(values, "model")
+        if _inside(self._model, "head").get("type", "").startswith("MultiLabel"):
+            raise multi_label_error("The checkpoint's head is for several labels")
+        self._preprocessor = _inside(self._model, "data_preprocessor") or _inside(
+            values, "data_preprocessor"
+        )
+        self._steps = (
+            _inside(values, "val_dataloader", "dataset").get("pipeline")
+            or values.get("test_pipeline")
+            or []
+        )
+
+    def model(self) -> str:
+        """torchvision's name for the network, if it is one of its plain ResNets."""
+        backbone = _inside(self._model, "backbone")
+        plain = all(
+            _TORCHVISIONS_RESNET.get(key) == value
+            for key, value in backbone.items()
+            if key not in _FOR_TRAINING
+        )
+        ends = [_inside(self._model, part).get("type") for part in ("neck", "head")]
+        if backbone and plain and ends == ["GlobalAveragePooling", "LinearClsHead"]:
+            return f"torchvision:resnet{backbone.get('depth')}"
+        if backbone:
+            log.warning(
+                "edgetta cannot build the checkpoint's network (%s), so MODEL must be "
+                "the same one.",
+                backbone,
+            )
+        return ""
+
+    def channel_order(self) -> str | None:
+        """mmengine reads images as BGR."""
+        if not self._preprocessor:
+            return None
+        return (
+            "rgb"
+            if self._preprocessor.get("to_rgb") or self._preprocessor.get("bgr_to_rgb")
+            else "bgr"
+        )
+
+    def settings(self) -> dict[str, Any]:
+        order, found = 1 if self.channel_order() == "rgb" else -1, {}
+        for name, unchanged in ("mean", 0), ("std", 1):
+            if self._preprocessor:
+                found[name] = [
+                    value / 255 for value in self._preprocessor.get(name) or [unchanged]
+                ][::order]
+        steps = [
+            step
+            for step in self._steps
+            if isinstance(step, dict) and step.get("type") not in _NO_CHANGE
+        ]
+        match steps:
+            case []:
+                return found
+            case [
+                {"type": "ResizeEdge", "scale": int(short)},
+                {"type": "CenterCrop", "crop_size": int(side)},
+            ] if short and steps[0].get("edge", "short") == "short":
+                found |= {
+                    "input_size": side,
+                    "crop_pct": crop_fraction(side, short),
+                    "crop_mode": "center",
+                }
+            case [{"type": "Resize", "scale": int() | (int(), int()) as size}] if not steps[0].get(
+                "keep_ratio"
+            ):
+                found |= {
+                    "input_size": size if isinstance(size, int) else size[::-1],
+                    "crop_pct": 1.0,
+                    "crop_mode": "squash",
+                }
+            case _:
+                log.warning(
+                    "edgetta does not understand the checkpoint's steps %s. Give "
+                    "--input-size and --crop-pct to match them.",
+                    some(list(map(str, steps))),
+                )
+                return found
+        return found | {"interpolation": steps[0].get("interpolation", "bilinear")}
+
+
+def _inside(value: Any, *keys: str) -> dict[str, Any]:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def _literal(node: ast.expr) -> Any:
+    """As `ast.literal_eval`, with calls of `dict`. Anything else stays as its source."""
+    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "dict":
+        return {keyword.arg: _literal(keyword.value) for keyword in node.keywords}
+    if isinstance(node, ast.List):
+        return list(map(_literal, node.elts))
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError):
+        return ast.unparse(node)

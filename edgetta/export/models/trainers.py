@@ -1,0 +1,217 @@
+"""What each trainer's checkpoint states of the network, its input and its classes."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from edgetta.data.labels import listed_labels
+from edgetta.errors import EdgettaError
+from edgetta.export.models.checkpoints import Checkpoint
+from edgetta.export.models.mmengine import MmConfig
+from edgetta.export.settings import IMAGENET, crop_fraction, multi_label_error
+from edgetta.text import get_logger, some
+
+log = get_logger(__name__)
+
+Notes = Mapping[Any, Any]
+
+_TORCHVISION = IMAGENET | {"crop_mode": "center", "interpolation": "bilinear"}
+# How torchvision builds these two when it loads their published weights.
+_AS_PRETRAINED = {
+    "googlenet": {"transform_input": True, "aux_logits": False, "init_weights": False},
+    "inception_v3": {"transform_input": True, "init_weights": False},
+}
+_SECTIONS = ("args", "hyper_parameters", "hparams", "config", "cfg")
+_SIZE_NAMES = ("img_size", "image_size", "imgsz", "resolution", "input_size")
+_CLASS_NAMES = ("classes", "class_names", "class_to_idx", "idx_to_class")
+_MAY_MATTER = re.compile(
+    r"pool|crop|resize|normali[sz]|in_chan|gr[ae]y|bgr|^(mean|std|gp)$", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Stated:
+    origin: str = ""  # for the table of settings
+    model: str = ""  # as MODEL would name it
+    arguments: Mapping[str, Any] = field(default_factory=dict)  # for that model's builder
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    labels: tuple[str, ...] = ()
+    channel_order: str | None = None
+    renames: tuple[tuple[str, str], ...] = ()  # a pattern in a tensor's name, and what `model` has
+
+
+def read_stated(checkpoint: Checkpoint) -> Stated:
+    if card := checkpoint.card:
+        arguments = json.loads(card.config or "{}").get("arguments", {})
+        return Stated(
+            "checkpoint",
+            card.model,
+            arguments,
+            msgspec.structs.asdict(card.preprocessing),
+            card.labels,
+        )
+    notes = checkpoint.notes
+    if notes.get("multi_label") is True:
+        raise multi_label_error(f"{checkpoint.path} was trained with multi_label")
+    for read in _timm, _jetson_inference, _torchvision, _mmengine:
+        if stated := read(notes):
+            return stated
+    return _any_script(notes)
+
+
+def _section(notes: Notes, name: str) -> Notes:
+    return notes[name] if isinstance(notes.get(name), Mapping) else {}
+
+
+def _labels(value: Any) -> tuple[str, ...]:
+    return listed_labels(value) if isinstance(value, list | dict) and len(value) > 1 else ()
+
+
+def _timm(notes: Notes) -> Stated | None:
+    """train.py. Its other arguments to create_model matter only in training."""
+    given = _section(notes, "args")
+    if "arch" not in notes or not given:
+        return None
+    size, side = given.get("input_size"), given.get("img_size")
+    channels = given.get("in_chans") or (
+        size[0] if isinstance(size, list) and len(size) == 3 else 3
+    )
+    mode = given.get("input_img_mode")
+    if (channels, mode) not in [(3, None), (3, "RGB"), (1, None), (1, "L")]:
+        raise EdgettaError(
+            f"The checkpoint was trained on {channels}-channel {mode or 'images'}, and "
+            "edgetta feeds RGB or grey.",
+            "Convert from RGB inside a file.py:factory, and give the bare state_dict().",
+        )
+    if given.get("naflex_loader"):
+        log.warning(
+            "The checkpoint was trained on images of their own shapes (naflex_loader), "
+            "and edgetta resizes each to one."
+        )
+    arguments = {
+        "global_pool": given.get("gp"),
+        "bn_eps": given.get("bn_eps"),
+        "in_chans": 1 if channels == 1 else None,
+    }
+    arguments = {name: value for name, value in arguments.items() if value is not None}
+    settings = {
+        name: given.get(name) or None for name in ("crop_pct", "interpolation", "mean", "std")
+    }
+    return Stated(
+        "checkpoint's training arguments",
+        str(notes["arch"]).removeprefix("hf-hub:timm/").removeprefix("hf_hub:timm/"),
+        arguments | dict(_section(given, "model_kwargs")),
+        settings | {"input_size": size or side or _section(given, "model_kwargs").get("img_size")},
+        renames=((r".*\.aux_bn\..*", ""),),  # --split-bn's, which evaluation does not use
+    )
+
+
+def _jetson_inference(notes: Notes) -> Stated | None:
+    """pytorch-classification's train.py. Until it saved its classes, it cropped from 256 px."""
+    if not (isinstance(side := notes.get("resolution"), int) and "arch" in notes):
+        return None
+    kept = 1.0 if "classes" in notes else crop_fraction(side, 256)
+    return Stated(
+        "jetson-inference's checkpoint",
+        f"torchvision:{notes['arch']}",
+        _AS_PRETRAINED.get(str(notes["arch"]), {}),
+        _TORCHVISION | {"input_size": side, "crop_pct": kept},
+        _labels(notes.get("classes")),
+        renames=((r"^features\.module\.", "features."),),
+    )
+
+
+def _torchvision(notes: Notes) -> Stated | None:
+    """torchvision's reference train.py, and PyTorch's ImageNet example."""
+    given = _section(notes, "args")
+    crop, resize = given.get("val_crop_size"), given.get("val_resize_size")
+    if isinstance(crop, int) and isinstance(resize, int) and resize:
+        name, stated = given.get("model"), {"interpolation": given.get("interpolation")}
+    elif notes.keys() >= {"arch", "best_acc1"} and notes.keys() <= {
+        "arch",
+        "best_acc1",
+        "epoch",
+        "optimizer",
+        "scheduler",
+    }:
+        # Copies of the example often change its sizes, and they do not save them.
+        return Stated(
+            "checkpoint",
+            f"torchvision:{notes['arch']}",
+            renames=((r"^features\.module\.", "features."),),
+        )
+    else:
+        return None
+    settings = _TORCHVISION | stated | {"input_size": crop, "crop_pct": crop_fraction(crop, resize)}
+    return Stated("checkpoint's training arguments", f"torchvision:{name}", {}, settings)
+
+
+def _mmengine(notes: Notes) -> Stated | None:
+    meta = _section(notes, "meta")
+    if not meta.keys() & {"cfg", "dataset_meta", "mmengine_version"}:
+        return None
+    config = MmConfig(str(meta.get("cfg", "")))
+    return Stated(
+        "checkpoint's config",
+        config.model(),
+        {},
+        config.settings(),
+        _labels(_section(meta, "dataset_meta").get("classes")),
+        config.channel_order(),
+        ((r"^backbone\.", ""), (r"^head\.fc\.", "fc.")),
+    )
+
+
+def _any_script(notes: Notes) -> Stated:
+    """The names that Lightning modules and home-made scripts most often use."""
+    found: dict[str, Any] = {}
+    pending = [
+        {
+            key: value
+            for key, value in notes.items()
+            if key in _SECTIONS or not isinstance(value, dict) or key in _CLASS_NAMES
+        }
+    ]
+    for section in pending:
+        for key, value in section.items():
+            if isinstance(value, dict) and key not in _CLASS_NAMES:
+                pending.append(value)
+            elif value is not None:
+                found.setdefault(str(key), value)
+    # A lone number for input_size is as often the width of a layer.
+    sizes = [
+        found[name]
+        for name in _SIZE_NAMES
+        if isinstance(found.get(name), list if name == "input_size" else int | list)
+    ]
+    settings = {"input_size": sizes[0] if sizes else None}
+    if all(
+        isinstance(found.get(name), list) and len(found[name]) in (1, 3) for name in ("mean", "std")
+    ):
+        settings |= {name: found.pop(name) for name in ("mean", "std")}
+    settings |= {
+        name: found.pop(name, None)
+        for name in ("crop_pct", "interpolation")
+        if isinstance(found.get(name), float | str)
+    }
+    if unknown := [
+        f"{key}={value}"
+        for key, value in found.items()
+        if _MAY_MATTER.search(key) and value is not False
+    ]:
+        log.warning(
+            "The checkpoint states %s, which edgetta does not understand. Check that "
+            "MODEL and the flags agree with it.",
+            some(unknown),
+        )
+    names = [
+        found[key]
+        for key in ("arch", "model_name", "architecture", "backbone", "model")
+        if isinstance(found.get(key), str)
+    ]
+    labels = next(filter(None, (_labels(found.get(name)) for name in _CLASS_NAMES)), ())
+    return Stated("checkpoint", names[0] if names else "", {}, settings, labels)

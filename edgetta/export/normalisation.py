@@ -1,0 +1,109 @@
+"""Trying the other usual means, stds and channel order on labelled images."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from edgetta.data.sets import LabelledSet
+from edgetta.export.candidate import Candidate
+from edgetta.export.options import Row
+from edgetta.export.scoring import batches
+from edgetta.export.settings import BYTES, IMAGENET
+from edgetta.policy.fusion import log_softmax
+from edgetta.text import get_logger
+
+log = get_logger(__name__)
+
+_USUAL = [
+    IMAGENET,
+    {"mean": (0.5,) * 3, "std": (0.5,) * 3},  # Inception's, and most transformers'
+    {"mean": (0.0,) * 3, "std": (1.0,) * 3},
+    BYTES,
+    BYTES | {"mean": IMAGENET["mean"]},  # Caffe's, and that of Keras's ResNets
+]
+_SCREENED, _SAMPLED, _FINALISTS = 40, 400, 2  # images for every rival, and for the best few
+_CLEARLY = 3.0  # standard errors
+
+
+class _Feed(NamedTuple):
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    order: str
+
+
+def check_normalisation(
+    candidate: Candidate, data: LabelledSet, truth: np.ndarray, predicted: np.ndarray
+) -> Row:
+    """Warn if another is clearly better than the one that gave the labels `predicted`."""
+    own = _Feed(candidate.preprocessing.mean, candidate.preprocessing.std, candidate.channel_order)
+    usual, orders = [(each["mean"], each["std"]) for each in _USUAL], ["rgb", "bgr"]
+    if any(row[:2] == ("channels", "1") for row in candidate.rows):
+        usual, orders = (
+            [tuple((float(np.mean(part)),) * 3 for part in pair) for pair in usual],
+            [own.order],
+        )  # type: ignore[misc]
+    feeds = list(
+        dict.fromkeys(
+            [
+                own,
+                *(
+                    _Feed(*pair, order)
+                    for pair, order in itertools.product([own[:2], *usual], orders)
+                ),
+            ]
+        )
+    )
+    rows = np.random.RandomState(0).permutation(len(data))[:_SAMPLED]
+    right, chances = _try(candidate, feeds, data.subset(rows[:_SCREENED]), truth[rows[:_SCREENED]])
+    merits = right.mean(axis=1) + 0.2 * chances.mean(axis=1)
+    rivals = [
+        feeds[at] for at in np.argsort(-merits)[:_FINALISTS] if at and merits[at] > merits[0] - 0.05
+    ]
+    tried = f"{len(feeds) - 1} other usual means, stds and channel orders"
+    if rivals:
+        right, before = (
+            _try(candidate, rivals, data.subset(rows), truth[rows])[0],
+            predicted[rows] == truth[rows],
+        )
+        best, after = rivals[right.sum(axis=1).argmax()], right[right.sum(axis=1).argmax()]
+        if after.sum() - before.sum() > _CLEARLY * np.sqrt(np.sum(after != before)):
+            flags = " ".join(
+                f"--{name} {' '.join(f'{x:.6g}' for x in getattr(best, name))}"
+                for name in ("mean", "std")
+            )
+            flags += f" --channel-order {best.order}" * (best.order != own.order)
+            log.warning(
+                "The preprocessing looks wrong: on %d images, top-1 is %.1f%%, and "
+                "%.1f%% with %s. Check how training prepared its images.",
+                len(rows),
+                100 * before.mean(),
+                100 * after.mean(),
+                flags,
+            )
+            return "preprocessing", "looks wrong", f"better: {flags}"
+    return "preprocessing", "none clearly better", f"of {tried}"
+
+
+def _try(
+    candidate: Candidate, feeds: list[_Feed], data: LabelledSet, truth: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(feeds, images): whether the label is right, and the true class's probability."""
+    settings, parts = candidate.preprocessing, []
+    for batch in batches(data, settings, "Checking the preprocessing"):
+        pixels = batch * _planes(settings.std) + _planes(settings.mean)
+        inputs = ((pixels - _planes(feed.mean)) / _planes(feed.std) for feed in feeds)
+        parts.append(
+            [
+                candidate.run(
+                    each if feed.order == candidate.channel_order else each[:, ::-1].copy()
+                )
+                for feed, each in zip(feeds, inputs, strict=True)
+            ]
+        )
+    scores = log_softmax(np.nan_to_num(np.concatenate(parts, axis=1), posinf=0, neginf=0))
+    return scores.argmax(axis=2) == truth, np.exp(scores[:, np.arange(len(truth)), truth])
+
+
+def _planes(values: tuple[float, ...]) -> np.ndarray:
+    return np.array(values, np.float32)[:, None, None]

@@ -1,0 +1,1 @@
+"""A calibrated policy as one standard ONNX graph."""
