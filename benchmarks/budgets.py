@@ -3,6 +3,7 @@
 import sys
 
 import numpy as np
+from msgspec.structs import replace
 
 import edgetta
 from benchmarks.publish import publish, table
@@ -39,9 +40,9 @@ def recorded(name: str) -> Problem:
     logits, views = found["log_probs"].astype(np.float32), []
     for pixels, side, x, y, flip in found["views"].astype(float).round(4).tolist():
         size = None if pixels == 224 else (int(pixels), int(pixels))
-        box = ("box", (1 + x - side) / 2, (1 + y - side) / 2, side, side)
-        place: tuple = () if (side, x, y) == (RECORDED[name], 0, 0) else box
-        views.append(View(*place, flip=flip < 0, size=size))
+        box = View("box", (1 + x - side) / 2, (1 + y - side) / 2, side, side)
+        view = View() if (side, x, y) == (RECORDED[name], 0, 0) else box
+        views.append(replace(view, flip=flip < 0, size=size))
     settings = Preprocessing((3, 224, 224), (0, 0, 0), (1, 1, 1), RECORDED[name])
     sizes = sorted({view.size for view in views if view.size and view.size[0] > 112})
     offered = Candidates(

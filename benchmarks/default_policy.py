@@ -96,7 +96,9 @@ def draw(scores: dict[Setup, dict[str, Scores]]) -> None:
         for name in scores[FULL_SIZE[0]]
     }
     points = [
-        ("edgetta" if name in DEFAULTS else name, *at) for name, at in both.items() if name != ONE
+        ("edgetta" if name in DEFAULTS else name, at[0], at[1])
+        for name, at in both.items()
+        if name != ONE
     ]
     title = "ResNet-18 at 224 px: the mean of CIFAR-100 and AID"
     accuracy_against_cost(points, highlight=["edgetta"], title=title).savefig(

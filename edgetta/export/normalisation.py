@@ -1,6 +1,5 @@
 """Trying the other usual means, stds and channel order on labelled images."""
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from edgetta.data.sets import LabelledSet
 from edgetta.export.candidate import Candidate
 from edgetta.export.options import Row
 from edgetta.export.scoring import batches
-from edgetta.export.settings import BYTES, IMAGENET
+from edgetta.export.settings import BYTES, GREY_ROW, IMAGENET
 from edgetta.policy.fusion import log_softmax
 from edgetta.text import get_logger
 
@@ -36,24 +35,7 @@ def check_normalisation(
     candidate: Candidate, data: LabelledSet, truth: np.ndarray, predicted: np.ndarray
 ) -> Row:
     """Warn if another is clearly better than the one that gave the labels `predicted`."""
-    own = _Feed(candidate.preprocessing.mean, candidate.preprocessing.std, candidate.channel_order)
-    usual, orders = [(each["mean"], each["std"]) for each in _USUAL], ["rgb", "bgr"]
-    if any(row[:2] == ("channels", "1") for row in candidate.rows):
-        usual, orders = (
-            [tuple((float(np.mean(part)),) * 3 for part in pair) for pair in usual],
-            [own.order],
-        )  # type: ignore[misc]
-    feeds = list(
-        dict.fromkeys(
-            [
-                own,
-                *(
-                    _Feed(*pair, order)
-                    for pair, order in itertools.product([own[:2], *usual], orders)
-                ),
-            ]
-        )
-    )
+    own, *_ = feeds = _feeds(candidate)
     rows = np.random.RandomState(0).permutation(len(data))[:_SAMPLED]
     right, chances = _try(candidate, feeds, data.subset(rows[:_SCREENED]), truth[rows[:_SCREENED]])
     merits = right.mean(axis=1) + 0.2 * chances.mean(axis=1)
@@ -83,6 +65,17 @@ def check_normalisation(
             )
             return "preprocessing", "looks wrong", f"better: {flags}"
     return "preprocessing", "none clearly better", f"of {tried}"
+
+
+def _feeds(candidate: Candidate) -> list[_Feed]:
+    """The model's own, and then the others that could differ from it."""
+    own = _Feed(candidate.preprocessing.mean, candidate.preprocessing.std, candidate.channel_order)
+    usual, orders = [(each["mean"], each["std"]) for each in _USUAL], ["rgb", "bgr"]
+    if GREY_ROW in candidate.rows:
+        usual = [((np.mean(mean),) * 3, (np.mean(std),) * 3) for mean, std in usual]
+        orders = [own.order]
+    others = (_Feed(mean, std, order) for mean, std in [own[:2], *usual] for order in orders)
+    return list(dict.fromkeys([own, *others]))
 
 
 def _try(

@@ -27,7 +27,7 @@ class Network:
         names = defaultdict(
             lambda: self._writer.fresh().name, self._weights | {INPUT: images.name, "": ""}
         )
-        if in_branch and LOCAL:
+        if in_branch:
             # ONNX Runtime packs a convolution's weights for speed only if they belong to the same
             # graph. It folds a transpose that changes nothing into such a copy when it loads.
             for name in dict.fromkeys(
@@ -42,11 +42,6 @@ class Network:
             copy.CopyFrom(node)
             _rename(copy, names)
         return [Value(self._writer, names[name]) for name in outputs]
-
-
-import os
-
-LOCAL = os.environ.get("LOCAL", "1") == "1"
 
 
 def _rename(node: onnx.NodeProto, names: dict[str, str]) -> None:

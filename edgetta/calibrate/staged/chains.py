@@ -36,7 +36,7 @@ def make_chain(
     """Stages of up to `counts` views each. A stage's gain is divided by its cost to the
     `thrift`."""
     belief, at = survey.belief(_TRUST_IN_LABELS), survey.views.index(first)
-    inverse = 1 / survey.temperature
+    inverse = np.array(1 / survey.temperature)
     for _ in range(4):
         _, inverse, loss = tempered(survey.scores[at], belief, inverse)
     mixed = _Mixed((at,), (1.0,), survey.scores[at], float(inverse), float(loss))

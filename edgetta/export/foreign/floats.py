@@ -14,6 +14,7 @@ from edgetta.export.graphs.editing import add, array_of
 
 _FLOAT, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 _INTEGER_OPS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
+_OF_ONE_TENSOR = ("GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu", "Softmax")
 _OTHERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QGemm", *_INTEGER_OPS)
 
 
@@ -71,66 +72,50 @@ class _Rewriter:
 
     def __init__(self, graph: ir.Graph) -> None:
         self._graph = graph
-        self._reals: dict[ir.Value, tuple[Any, np.ndarray, np.ndarray]] = {}  # and scale and zero
+        self._reals: dict[ir.Value, Any] = {}  # and scale and zero
 
     def rewrite(self, node: ir.Node) -> list[ir.Value]:
-        op, given, attributes = node.op_type, [*node.inputs, *[None] * 9], dict(node.attributes)
-        axis = node.attributes.get_int("axis", 1)
+        """Inputs mostly come in threes: a tensor, its scale and its zero point."""
+        op, given, axis = node.op_type, [*node.inputs, *[None] * 9], _setting(node, "axis", 1)
         if op == "QuantizeLinear":
-            return [self._quantised(given[0], given[1], given[2], axis)]
+            return [self._quantised(given[0], given[1:3], axis)]
         if op == "DequantizeLinear":
-            return [self._node("Identity", self._real(given[0], given[1], given[2], axis))]
-        if op == "DynamicQuantizeLinear":
-            return [
-                self._node("Identity", given[0]),
-                *(self._node("Constant", value=ir.tensor(np.float32(n))) for n in (1, 0)),
-            ]
+            return [self._node("Identity", self._real(given[:3], axis))]
+        if op == "DynamicQuantizeLinear":  # as if with a scale of 1 and a zero point of 0
+            return [self._node("Identity", value) for value in (given[0], np.array(1), np.array(0))]
         if op in _INTEGER_OPS:
-            weights = self._real(given[1], None, given[3], 0 if op == "ConvInteger" else -1)
-            return [
-                self._node(
-                    _INTEGER_OPS[op], self._real(given[0], None, given[2], 1), weights, **attributes
-                )
-            ]
-        op, source = (
-            op.removeprefix("QLinear").removeprefix("Q"),
-            self._real(*given[:3], 1) if op != "QLinearConcat" else None,
-        )
-        if op in ("Conv", "Gemm"):
-            bias, ends = (given[8], given[6:8]) if op == "Conv" else (given[6], given[7:9])
-            by_row = op == "Conv" or node.attributes.get_int("transB", 0)
-            operands = [source, self._real(*given[3:6], 0 if by_row else 1)]
-            if bias is not None:
-                operands.append(
-                    _fixed(bias)
-                    * _fixed(given[1])
-                    * _fixed(given[4])
-                    * node.attributes.get_float("alpha", 1.0)
-                )
-        elif op in ("MatMul", "Add", "Mul"):
-            operands, ends = [source, self._real(*given[3:6], -1)], given[6:8]
-        elif op == "Concat":
-            operands, ends = (
-                [self._real(*given[at : at + 3], 1) for at in range(2, len(node.inputs), 3)],
-                given[:2],
-            )
-        elif op in (
-            "GlobalAveragePool",
-            "AveragePool",
-            "Sigmoid",
-            "LeakyRelu",
-            "Softmax",
-        ) and not node.attributes.get_int("channels_last", 0):
-            operands, ends = [source], given[3:5]
-            attributes = {
-                key: value
-                for key, value in attributes.items()
-                if key not in ("channels_last", "opset")
-            }
-        else:
-            raise _unknown(node.op_type)
+            source = self._real([given[0], None, given[2]])
+            weights = self._real([given[1], None, given[3]], 0 if op == "ConvInteger" else -1)
+            return [self._node(_INTEGER_OPS[op], source, weights, **node.attributes)]
+        op = op.removeprefix("QLinear").removeprefix("Q")
+        operands, rounding = self._operands(node, op, given)
+        attributes = {
+            key: value
+            for key, value in node.attributes.items()
+            if key not in ("channels_last", "opset")
+        }
         result = self._node(op, *operands, **attributes)
-        return [result if ends[0] is None else self._quantised(result, *ends, 1)]
+        return [result if rounding[0] is None else self._quantised(result, rounding)]
+
+    def _operands(self, node: ir.Node, op: str, given: list[Any]) -> tuple[list[Any], list[Any]]:
+        """Those of a fused operator's float form, and its result's scale and zero point."""
+        if op in ("Conv", "Gemm"):
+            bias, rounding = (given[8], given[6:8]) if op == "Conv" else (given[6], given[7:9])
+            by_row = op == "Conv" or _setting(node, "transB", 0)
+            operands = [self._real(given[:3]), self._real(given[3:6], 0 if by_row else 1)]
+            if bias is not None:
+                step = _fixed(given[1]) * _fixed(given[4]) * _setting(node, "alpha", 1.0)
+                operands.append(_fixed(bias) * step)
+            return operands, rounding
+        if op in ("MatMul", "Add", "Mul"):
+            return [self._real(given[:3]), self._real(given[3:6], -1)], given[6:8]
+        if op == "Concat":
+            return [self._real(given[at : at + 3]) for at in range(2, len(node.inputs), 3)], given[
+                :2
+            ]
+        if op in _OF_ONE_TENSOR and not _setting(node, "channels_last", 0):
+            return [self._real(given[:3])], given[3:5]
+        raise _unknown(node.op_type)
 
     def _node(self, op: str, *inputs: Any, **attributes: Any) -> ir.Value:
         return add(
@@ -140,7 +125,8 @@ class _Rewriter:
             **attributes,
         )
 
-    def _quantised(self, real: Any, scale: Any, zero: Any, axis: int) -> ir.Value:
+    def _quantised(self, real: Any, rounding: list[Any], axis: int = 1) -> ir.Value:
+        scale, zero = rounding
         kind = np.uint8 if zero is None else array_of(zero).dtype  # type: ignore[union-attr]
         weights, levels = array_of(real), np.iinfo(kind)
         step, offset = _steps(scale, zero, weights, axis)
@@ -153,14 +139,23 @@ class _Rewriter:
         self._reals[units] = real, step, offset
         return units
 
-    def _real(self, units: Any, scale: Any, zero: Any, axis: int) -> Any:
+    def _real(self, three: list[Any], axis: int = 1) -> Any:
+        units, scale, zero = three
         real, *made_with = self._reals.get(units, (array_of(units), None, None))
         step, offset = _steps(scale, zero, real if isinstance(real, np.ndarray) else None, axis)
-        if units in self._reals and all(map(np.array_equal, made_with, (step, offset))):
+        if (
+            units in self._reals
+            and np.array_equal(made_with[0], step)
+            and np.array_equal(made_with[1], offset)
+        ):
             return real
         if units not in self._reals and real is not None:
             return np.asarray((real.astype(np.float32) - offset) * step)
         return self._node("Mul", self._node("Sub", units, offset), step)
+
+
+def _setting(node: ir.Node, name: str, default: Any) -> Any:
+    return node.attributes[name].value if name in node.attributes else default
 
 
 def _steps(scale: Any, zero: Any, weights: np.ndarray | None, axis: int) -> list[np.ndarray]:

@@ -23,7 +23,9 @@ def to_opset(model: ir.Model) -> ir.Model:
                     node.inputs[0],
                     np.float32(node.attributes.get_float("scale", 1.0)),
                 )
-                bias = np.float32(node.attributes.get_floats("bias", (0.0,)))[:, None, None]
+                bias = np.array(node.attributes.get_floats("bias") or [0], np.float32)[
+                    :, None, None
+                ]
                 node.outputs[0].replace_all_uses_with(add(model.graph, "Add", scaled, bias))
         if model.functions:
             passes.InlinePass()(model)

@@ -113,7 +113,7 @@ class Foreign:
         graph = model.graph
         images = first = ir.val(INPUT, ir.DataType.FLOAT, ["batch", 3, *self.sides])
         if self.grey:
-            weighed = add(graph, "Mul", first, np.float32(LUMA)[:, None, None])
+            weighed = add(graph, "Mul", first, np.array(LUMA, np.float32)[:, None, None])
             first = add(graph, "ReduceSum", weighed, np.array([1], np.int64))
         if self.dtype == np.uint8:  # as floats, since TensorRT takes bytes only as a graph's input
             first = add(graph, "Round", first)
@@ -257,7 +257,8 @@ def _keep_scores(path: Path, graph: ir.Graph, name: str | None) -> tuple[str, ..
         raise EdgettaError(
             f"{path} has the outputs {names}.", "Name the class scores with --output-name."
         )
-    scores, labels = matches[0], ()
+    scores = matches[0]
+    labels: tuple[str, ...] = ()
     while (last := scores.producer()) and last.op_type in ("ZipMap", "QuantizeLinear"):
         if classes := last.attributes.get("classlabels_strings"):
             labels = listed_labels(classes.value)

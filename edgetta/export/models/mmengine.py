@@ -71,7 +71,8 @@ class MmConfig:
         )
 
     def settings(self) -> dict[str, Any]:
-        order, found = 1 if self.channel_order() == "rgb" else -1, {}
+        order = 1 if self.channel_order() == "rgb" else -1
+        found: dict[str, Any] = {}
         for name, unchanged in ("mean", 0), ("std", 1):
             if self._preprocessor:
                 found[name] = [
