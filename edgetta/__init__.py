@@ -1,4 +1,4 @@
-"""Ten-crop accuracy for a pass and a half, with calibrated confidence, inside a latency cap."""
+"""Ten-crop accuracy for the cost of one pass, with calibrated confidence, inside a latency cap."""
 
 TYPE_CHECKING = False  # type checkers take this name as true; importing typing would cost time
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -22,7 +23,7 @@ from tests.support import make_bundle, make_bundle_with_features, make_graph, ma
 FRAMES = make_images(200, seed=1)[0].repeat(2, 1).repeat(3, 2)
 
 
-def assert_like_runtime(bundle, frames=FRAMES, policy=None, **options):
+def assert_like_runtime(bundle, frames=FRAMES, policy=None, precision=None, **options):
     package = edgetta.Bundle(bundle).package(
         bundle.parent / f"{bundle.name}.onnx",
         frame_size=frames.shape[1:3],
@@ -32,7 +33,7 @@ def assert_like_runtime(bundle, frames=FRAMES, policy=None, **options):
     onnx.checker.check_model(package.path, full_check=True)
     session, wanted = (
         cpu_session(package.path.read_bytes()),
-        edgetta.load(bundle, policy=policy).predict_batch(frames),
+        edgetta.load(bundle, "cpu", policy=policy, precision=precision).predict_batch(frames),
     )
     probs, index, accepted, passes = map(
         np.concatenate, zip(*(session.run(None, {"frame": f[None]}) for f in frames), strict=True)
@@ -189,3 +190,27 @@ def test_tensorrt_rtx_builds_both_forms(tmp_path, policy):
     assert found.need(
         builder.build_serialized_network(network, builder.create_builder_config()), "build"
     )
+
+
+def test_it_replaces_its_own_file_and_no_other(tmp_path):
+    bundle = edgetta.Bundle(make_bundle(tmp_path / "b"))
+    for size in 16, 24:
+        assert bundle.package(tmp_path / "ours.onnx", frame_size=size).frame_size == (size, size)
+    (tmp_path / "theirs.onnx").write_bytes(make_graph())
+    with pytest.raises(edgetta.EdgettaError, match="left alone"):
+        bundle.package(tmp_path / "theirs.onnx", frame_size=16)
+
+
+@pytest.mark.parametrize("name", ["default", "careful", "certified", "ensemble"])
+def test_the_format_2_fixtures_policies_are_packaged(tmp_path, name):
+    bundle = shutil.copytree(Path(__file__).parent / "bundle/format-2/bundle", tmp_path / "b")
+    assert_like_runtime(bundle, policy=name, precision="fp32")
+
+
+def test_a_policy_fitted_in_int8_brings_that_graph(tmp_path):
+    bundle = shutil.copytree(Path(__file__).parent / "bundle/format-2/bundle", tmp_path / "b")
+    edgetta.Bundle(bundle).calibrate(
+        (FRAMES, np.array(edgetta.Bundle(bundle).labels)[np.arange(200) % 4]), backend="cpu"
+    )
+    model, _ = assert_like_runtime(bundle)
+    assert "QuantizeLinear" in {node.op_type for node in model.graph.node}

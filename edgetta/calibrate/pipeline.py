@@ -204,7 +204,6 @@ def _advice(policy: Policy, fit: Fitter, request: Request, after: Scores) -> Ite
         and not (policy.keep_label or policy.costs)
     ):
         yield "The gain is within the noise of so few images. `edgetta bench` on more would tell."
-    # Where a batch costs little more than one view, the GPU is not full, and small views save no
-    # time.
+    # A GPU that runs a batch in about the time of one view gains nothing from small views.
     if (advice := fit.build_advice()) and not fit.budget.has_cheap_batches:
         yield advice

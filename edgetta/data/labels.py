@@ -103,7 +103,8 @@ def _from_code(text: str, path: Path) -> list[str]:
         value = json.loads(code)
     except (ValueError, RecursionError) as error:
         value = _python_literal(code)
-        if value is None and not is_json and re.match(r".*[\]})].*\n", code):
+        first, more, _ = code.partition("\n")
+        if value is None and not is_json and more and re.search(r"[\]})]", first):
             return []  # each line has brackets of its own
         if value is None:
             raise EdgettaError(

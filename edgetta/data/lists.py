@@ -14,7 +14,6 @@ log = get_logger(__name__)
 
 ROBOFLOW = "_classes.csv"
 _UNLABELLED = "Unlabeled"  # Roboflow's column for images in no class
-_CAFFE_LINE = re.compile(r"\s*(\S.*?) +(\d{1,9})\s*")
 
 
 def roboflow_classes(path: Path) -> list[str]:
@@ -74,10 +73,10 @@ def list_caffe(text: str, path: Path) -> Listing | None:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     names, indices = [], []
     for number, line in lines:
-        found = _CAFFE_LINE.fullmatch(line)
-        if found and is_image_name(found[1]):
-            names.append(found[1])
-            indices.append(int(found[2]))
+        name, _, index = line.strip().rpartition(" ")
+        if is_image_name(name.strip()) and index.isdecimal() and len(index) < 10:
+            names.append(name.strip())
+            indices.append(int(index))
         elif names:
             raise EdgettaError(
                 f"{path}, line {number}: {some([line])} is not a path, a space and a class's index."

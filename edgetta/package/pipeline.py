@@ -32,6 +32,7 @@ from edgetta.results import Block, Grid, Result
 from edgetta.runtime.models import LoadedModels, find_policy
 
 STATIC = "static"
+_PRODUCER = "edgetta"
 _CHECKED_FRAMES = 5
 _MOST_STAGES = 24  # protocol buffers read no deeper a nest of branches
 _TOLERANCE = {"fp32": 0.02, "fp16": 0.1, "int8": 0.2}
@@ -111,7 +112,7 @@ def write_package(
             graph,
             ir_version=IR_VERSION,
             opset_imports=[helper.make_opsetid("", OPSET)],
-            producer_name="edgetta",
+            producer_name=_PRODUCER,
             producer_version=__version__,
         )
         helper.set_model_props(
@@ -130,6 +131,13 @@ def _check_destination(output: Path) -> None:
             "Choose another name, such as parts.onnx.",
         )
     check_output_file(output)
+    if output.exists():
+        with output.open("rb") as stream:  # an ONNX file begins with the name of its producer
+            if _PRODUCER.encode() not in stream.read(16):
+                raise EdgettaError(
+                    f"{output} exists and package did not write it, so it is left alone.",
+                    "Choose another name.",
+                )
 
 
 def _check_shape(bundle: StoredBundle, name: str, policy: Policy, static: bool) -> None:

@@ -140,6 +140,14 @@ def test_finetune_hands_on_how_its_backbone_was_built(tmp_path):
     assert settings_of(bundle).mean == (0.4,) * 3 and bundle.labels == ("blue", "green", "red")
 
 
+def test_a_home_made_script_may_name_a_model_of_torchvision(tmp_path):
+    module = torchvision.models.squeezenet1_1(num_classes=2).eval()
+    content = {"arch": "squeezenet1_1", "img_size": 64, "class_to_idx": {"b": 1, "a": 0}}
+    bundle = alone(saved(tmp_path, content | {"state_dict": module.state_dict()}))
+    assert (bundle.labels, bundle.input_size) == (("a", "b"), (3, 64, 64))
+    assert_equals_torch(bundle, module)
+
+
 def test_what_cannot_be_applied_is_pointed_out(tmp_path, caplog):
     path = saved(tmp_path, {"arch": "x", "args": argparse.Namespace(gp="max"), "state_dict": STATE})
     export(tmp_path, checkpoint=path)

@@ -16,6 +16,7 @@ from edgetta.calibrate.staged.chains import make_chain
 from edgetta.calibrate.staged.ladder import Climber, Ladder
 from edgetta.calibrate.staged.stages import climb, tempered_mean
 from edgetta.calibrate.staged.survey import Survey, label_losses, sure_excess, take_survey
+from edgetta.imaging.views import View
 from edgetta.policy.presets import FINE_LAYOUT, FIRST
 from edgetta.policy.schema import Policy
 
@@ -66,14 +67,23 @@ def fit_static(problem: Problem, rows: np.ndarray, budget: Budget, keep_label: b
 
 
 def best_view(problem: Problem, rows: np.ndarray, keep_label: bool) -> Policy:
-    """One full-size pass: view 0, unless another central view is better beyond doubt."""
+    """One full-size pass, and a temperature."""
     views = (
-        (FIRST,) if keep_label else problem.candidates.at_least_full(problem.preprocessing).first
+        (FIRST,)
+        if keep_label
+        else tuple(view for view in problem.candidates.first if not view.size)
     )
-    survey = take_survey(problem, rows, views, (), 1.0)
-    losses = label_losses(survey.scores)
-    best = losses.mean(axis=1).argmin() if sure_excess(losses, survey.samples)[0] > 1e-6 else 0
-    return tempered_mean(problem, rows, (views[best],), keep_label)
+    best = _best_full_size(take_survey(problem, rows, views, (), 1.0), views)
+    return tempered_mean(problem, rows, (best,), keep_label)
+
+
+def _best_full_size(survey: Survey, firsts: tuple[View, ...]) -> View:
+    """View 0, unless the labels show beyond doubt that another central view is better."""
+    views = [view for view in firsts if not view.size]
+    losses = label_losses(survey.scores[[survey.views.index(view) for view in views]])
+    return views[
+        losses.mean(axis=1).argmin() if sure_excess(losses, survey.samples)[0] > 1e-6 else 0
+    ]
 
 
 def usable_views(problem: Problem, budget: Budget, keep_label: bool) -> Candidates:
@@ -91,7 +101,10 @@ def _climbers(
 ) -> Iterator[Climber]:
     layouts = _COARSE_LAYOUTS if budget.has_cheap_batches else [FINE_LAYOUT]
     one_size = not any(view.size for view in survey.views)
-    for first, layout, thrift in product(views.first, layouts, _THRIFTS[: 1 if one_size else None]):
+    small = [view for view in views.first if view.size]
+    for first, layout, thrift in product(
+        [_best_full_size(survey, views.first), *small], layouts, _THRIFTS[: 1 if one_size else None]
+    ):
         yield Climber(
             survey, make_chain(survey, first, layout, budget, thrift), budget, gate, keep_label
         )

@@ -14,6 +14,9 @@ _ERRORS = 0.7  # standard errors of the mean cost held back, so that unseen imag
 _TRUST_IN_LABELS = 0.15
 _SOFTNESS = 0.1  # of the judge's temperature: a label that only just leads counts in part
 _LEAST_STRESS = 1e-9
+# A small first view must win by this, in errors a frame. Its sure mistakes are rare, so a few
+# images hide some of them.
+_RISK_OF_SMALL = 0.001
 
 
 class Ladder(NamedTuple):
@@ -29,37 +32,19 @@ class Climber:
         self, survey: Survey, chain: list[Link], budget: Budget, gate: float, keep_label: bool
     ) -> None:
         self._chain = chain
-        stress, worth = zip(
-            *(
-                _trace(survey, link.scores, gate, chain[0].scores if keep_label else None)
-                for link in chain
-            ),
-            strict=True,
-        )
+        kept = chain[0].scores if keep_label else None
+        stress, worths = np.stack([_trace(survey, link.scores, gate, kept) for link in chain], 1)
         stages = [(link.views[0].size, len(link.views)) for link in chain]
         self._costs = np.cumsum([budget.cost(*stage) for stage in stages])
         efforts = np.cumsum([budget.effort(*stage) for stage in stages])
-        worths, images = np.array(worth), np.arange(len(worth[0]))
-        orders = [np.argsort(-level, kind="stable") for level in stress]
-        cuts = [gaps(level[order]) for level, order in zip(stress, orders, strict=True)]
-        ranks = [np.argsort(order) for order in orders]
-        goes = np.ones((len(chain), len(_PRICES), len(images)), bool)  # on, from each stage
-        for _ in range(2):  # a gate depends on those before it and those after it
-            last = np.full(goes.shape[1:], len(chain) - 1)
-            for at in reversed(range(len(chain) - 1)):
-                if at == 0:
-                    climbed = last
-                gain = worths[last, images] - worths[at] - _PRICES * (efforts[last] - efforts[at])
-                totals = _running((gain * goes[:at].all(axis=0))[:, orders[at]])
-                goes[at] = ranks[at] < np.where(cuts[at], totals, -np.inf).argmax(axis=1)[:, None]
-                last = np.where(goes[at], last, at)
-        # The first gate is left open, to be set by the budget. Arrays are (prices, frames sent on).
-        self._last = last = (climbed if len(chain) > 1 else last)[:, orders[0]]
-        net = worths - _LEAST_PRICE * efforts[:, None]
-        gains = _running(net[last, orders[0]] - net[0, orders[0]]) + net[0].sum()
-        self._worth = np.where(cuts[0], gains / len(images), -np.inf)
+        # The first gate is left to the budget. Arrays are (prices, frames sent through it).
+        order = np.argsort(-stress[0], kind="stable")
+        self._last = last = _last_stages(stress, worths, efforts)[:, order]
+        net = worths - _LEAST_PRICE * efforts[:, None] - _RISK_OF_SMALL * bool(stages[0][0])
+        gains = _running(net[last, order] - net[0, order]) + net[0].sum()
+        self._worth = np.where(gaps(stress[0, order]), gains / len(order), -np.inf)
         extra = self._costs[last] - self._costs[0]
-        self._extra, self._squares = _running(extra) / len(images), _running(extra**2) / len(images)
+        self._extra, self._squares = _running(extra) / len(order), _running(extra**2) / len(order)
 
     def within(self, limit: float, count: int) -> Ladder | None:
         """The best ladder that keeps a budget, judged from `count` images."""
@@ -72,6 +57,30 @@ class Climber:
         last, frames = self._last[price, :sent], self._last.shape[1]
         shares = [1.0, *(np.sum(last >= at) / frames for at in range(1, last.max(initial=0) + 1))]
         return Ladder(self._chain[: len(shares)], shares, float(worth[price, sent]))
+
+
+def _last_stages(stress: np.ndarray, worths: np.ndarray, efforts: np.ndarray) -> np.ndarray:
+    """(prices, frames): where each frame would stop, if it passed the first gate.
+
+    Each gate sends on the most stressed frames, as many as gain most over the price of their views.
+    """
+    stages, frames = stress.shape
+    orders = np.argsort(-stress, axis=1, kind="stable")
+    goes_on = np.ones((stages, len(_PRICES), frames), bool)
+    for _ in range(2):  # a gate depends on those before it and those after it
+        last = onward = np.full(goes_on.shape[1:], stages - 1)
+        for at in reversed(range(stages - 1)):
+            order, onward = orders[at], last
+            gain = (
+                worths[last, np.arange(frames)]
+                - worths[at]
+                - _PRICES * (efforts[last] - efforts[at])
+            )
+            totals = _running((gain * goes_on[:at].all(axis=0))[:, order])
+            sent = np.where(gaps(stress[at, order]), totals, -np.inf).argmax(axis=1)
+            goes_on[at] = np.argsort(order) < sent[:, None]
+            last = np.where(goes_on[at], last, at)
+    return onward
 
 
 def gaps(ranked: np.ndarray) -> np.ndarray:
@@ -97,6 +106,7 @@ def _trace(
     probs, images = softmax(weighed.astype(float)), np.arange(scores.shape[1])
     label = (weighed if kept is None else kept).argmax(axis=0)
     own, probs[label, images] = probs[label, images], 0
+    # The margin. A kept label that other views deny is a tie, but for a little that ranks them.
     stress = np.minimum(1 + 1e-3 * (1 - own), probs.sum(axis=0) + probs.max(axis=0))
     if kept is not None:
         return stress, -((softmax(scores / survey.temperature) - belief)[label, images] ** 2)

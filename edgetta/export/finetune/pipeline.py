@@ -9,7 +9,7 @@ from edgetta.errors import EdgettaError
 from edgetta.export.finetune.head import fit_head
 from edgetta.export.finetune.layers import find_head, head_inputs, install_head
 from edgetta.export.models.checkpoints import Card, check_destination, write_checkpoint
-from edgetta.export.models.torch_model import open_torch_model
+from edgetta.export.models.opening import open_torch_model
 from edgetta.export.options import ExportOptions, ExportResult
 from edgetta.export.scoring import balance_rows
 from edgetta.policy.words import describe_preprocessing

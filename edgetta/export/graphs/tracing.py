@@ -13,7 +13,7 @@ from edgetta.bundle.manifest import INPUT, OUTPUT
 from edgetta.errors import EdgettaError, brief
 from edgetta.export.graphs.checks import OPSET, check_weights_size
 from edgetta.export.graphs.editing import parse
-from edgetta.export.models.torch_model import scores_of
+from edgetta.export.models.ends import scores_of
 
 
 class _ScoresOnly(nn.Module):

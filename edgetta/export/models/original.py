@@ -8,8 +8,8 @@ from edgetta.data.names import unique
 from edgetta.errors import EdgettaError
 from edgetta.export.classes import Naming
 from edgetta.export.graphs.tracing import trace
+from edgetta.export.models.opening import open_torch_model
 from edgetta.export.models.resizing import resizable
-from edgetta.export.models.torch_model import open_torch_model
 from edgetta.export.options import ExportOptions
 from edgetta.export.original import Original
 

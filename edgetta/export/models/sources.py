@@ -66,13 +66,15 @@ def open_source(
 
 
 def is_library_name(name: str) -> bool:
-    """Whether building this model runs no code but timm's or torchvision's, and downloads
-    nothing."""
+    """Whether building this model runs no code but timm's or torchvision's."""
+    library, _, rest = name.rpartition(":")
+    if library == "torchvision":
+        from torchvision import models
+
+        return rest.partition(".")[0] in models.list_models(models)
     import timm
 
-    return (name.startswith("torchvision:") and ".py:" not in name) or bool(
-        re.fullmatch(r"[\w.-]+", name) and timm.is_model(name)
-    )
+    return bool(re.fullmatch(r"[\w.-]+", name) and timm.is_model(name))
 
 
 @contextlib.contextmanager

@@ -1,9 +1,8 @@
 """What each trainer's checkpoint states of the network, its input and its classes."""
 
-import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -12,6 +11,7 @@ from edgetta.data.labels import listed_labels
 from edgetta.errors import EdgettaError
 from edgetta.export.models.checkpoints import Checkpoint
 from edgetta.export.models.mmengine import MmConfig
+from edgetta.export.models.pickles import damaged
 from edgetta.export.settings import IMAGENET, crop_fraction, multi_label_error
 from edgetta.text import get_logger, some
 
@@ -25,12 +25,20 @@ _AS_PRETRAINED = {
     "googlenet": {"transform_input": True, "aux_logits": False, "init_weights": False},
     "inception_v3": {"transform_input": True, "init_weights": False},
 }
+_PARALLEL_FEATURES = (
+    (r"^features\.module\.", "features."),
+)  # VGG's and AlexNet's, on several GPUs
+_EXAMPLES_NOTES = {"arch", "best_acc1", "epoch", "optimizer", "scheduler"}
 _SECTIONS = ("args", "hyper_parameters", "hparams", "config", "cfg")
 _SIZE_NAMES = ("img_size", "image_size", "imgsz", "resolution", "input_size")
 _CLASS_NAMES = ("classes", "class_names", "class_to_idx", "idx_to_class")
 _MAY_MATTER = re.compile(
     r"pool|crop|resize|normali[sz]|in_chan|gr[ae]y|bgr|^(mean|std|gp)$", re.IGNORECASE
 )
+
+
+class _Config(msgspec.Struct):
+    arguments: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -46,7 +54,10 @@ class Stated:
 
 def read_stated(checkpoint: Checkpoint) -> Stated:
     if card := checkpoint.card:
-        arguments = json.loads(card.config or "{}").get("arguments", {})
+        try:
+            arguments = msgspec.json.decode(card.config or "{}", type=_Config).arguments
+        except msgspec.DecodeError as error:
+            raise damaged(checkpoint.path, error) from error
         return Stated(
             "checkpoint",
             card.model,
@@ -59,7 +70,7 @@ def read_stated(checkpoint: Checkpoint) -> Stated:
         raise multi_label_error(f"{checkpoint.path} was trained with multi_label")
     for read in _timm, _jetson_inference, _torchvision, _mmengine:
         if stated := read(notes):
-            return stated
+            return replace(stated, labels=stated.labels or _labels(notes))
     return _any_script(notes)
 
 
@@ -67,8 +78,14 @@ def _section(notes: Notes, name: str) -> Notes:
     return notes[name] if isinstance(notes.get(name), Mapping) else {}
 
 
-def _labels(value: Any) -> tuple[str, ...]:
-    return listed_labels(value) if isinstance(value, list | dict) and len(value) > 1 else ()
+def _labels(section: Notes) -> tuple[str, ...]:
+    for name in _CLASS_NAMES:
+        if isinstance(value := section.get(name), list | dict) and len(value) > 1:
+            try:
+                return listed_labels(value)
+            except EdgettaError as error:
+                log.warning("The checkpoint's %s is not used. %s", name, error.cause)
+    return ()
 
 
 def _timm(notes: Notes) -> Stated | None:
@@ -120,8 +137,7 @@ def _jetson_inference(notes: Notes) -> Stated | None:
         f"torchvision:{notes['arch']}",
         _AS_PRETRAINED.get(str(notes["arch"]), {}),
         _TORCHVISION | {"input_size": side, "crop_pct": kept},
-        _labels(notes.get("classes")),
-        renames=((r"^features\.module\.", "features."),),
+        renames=_PARALLEL_FEATURES,
     )
 
 
@@ -131,18 +147,12 @@ def _torchvision(notes: Notes) -> Stated | None:
     crop, resize = given.get("val_crop_size"), given.get("val_resize_size")
     if isinstance(crop, int) and isinstance(resize, int) and resize:
         name, stated = given.get("model"), {"interpolation": given.get("interpolation")}
-    elif notes.keys() >= {"arch", "best_acc1"} and notes.keys() <= {
-        "arch",
-        "best_acc1",
-        "epoch",
-        "optimizer",
-        "scheduler",
-    }:
+    elif {"arch", "best_acc1"} <= notes.keys() <= _EXAMPLES_NOTES:
         # Copies of the example often change its sizes, and they do not save them.
         return Stated(
             "checkpoint",
             f"torchvision:{notes['arch']}",
-            renames=((r"^features\.module\.", "features."),),
+            renames=_PARALLEL_FEATURES,
         )
     else:
         return None
@@ -160,7 +170,7 @@ def _mmengine(notes: Notes) -> Stated | None:
         config.model(),
         {},
         config.settings(),
-        _labels(_section(meta, "dataset_meta").get("classes")),
+        _labels(_section(meta, "dataset_meta")),
         config.channel_order(),
         ((r"^backbone\.", ""), (r"^head\.fc\.", "fc.")),
     )
@@ -213,5 +223,4 @@ def _any_script(notes: Notes) -> Stated:
         for key in ("arch", "model_name", "architecture", "backbone", "model")
         if isinstance(found.get(key), str)
     ]
-    labels = next(filter(None, (_labels(found.get(name)) for name in _CLASS_NAMES)), ())
-    return Stated("checkpoint", names[0] if names else "", {}, settings, labels)
+    return Stated("checkpoint", names[0] if names else "", {}, settings, _labels(found))

@@ -1,0 +1,56 @@
+"""Hooks that make any classifier take RGB and give one tensor of scores."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from edgetta.errors import EdgettaError
+from edgetta.export.settings import LUMA
+from edgetta.text import some
+
+
+def scores_of(output: Any) -> Any:
+    """The class scores in a module's output, which Hugging Face models wrap."""
+    if isinstance(output, Mapping) and "logits" in output:
+        return output["logits"]
+    return output[0] if isinstance(output, tuple | list) and len(output) == 1 else output
+
+
+def named_outputs(output: Any) -> dict[str, Any]:
+    """By key, by field, or else by position from 0."""
+    if isinstance(output, Mapping):
+        return {str(key): value for key, value in output.items()}
+    if isinstance(output, tuple | list):
+        return dict(
+            zip(getattr(output, "_fields", map(str, range(len(output)))), output, strict=True)
+        )
+    return {}
+
+
+def pick_output(name: str, _: Any, __: Any, output: Any) -> Any:
+    outputs = named_outputs(output)
+    if name not in outputs:
+        raise EdgettaError(
+            f"--output-name is {name!r}, and the model returns "
+            f"{some(list(outputs)) or 'one tensor'}.",
+            "Name the class scores." if outputs else "Leave it out.",
+        )
+    return outputs[name]
+
+
+def to_grey(_: Any, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+    return (inputs[0] * inputs[0].new_tensor(LUMA)[:, None, None]).sum(1, keepdim=True)
+
+
+def takes_grey(module: nn.Module, size: tuple[int, int]) -> bool:
+    def runs(channels: int) -> bool:
+        with contextlib.suppress(Exception), torch.no_grad():  # the model's own code
+            module(torch.zeros(2, channels, *size))
+            return True
+        return False
+
+    first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
+    return getattr(first, "in_channels", 1) != 3 and runs(1) and not runs(3)
