@@ -18,7 +18,7 @@ from edgetta.export.graphs.checks import runner
 from edgetta.imaging.resample import normalise
 from tests.backends.cuda.fixtures import emulator, host_kernels, trt
 from tests.backends.cuda.models import conv_graph, make_conv_bundle
-from tests.support import make_bundle, make_images, make_resizable_bundle
+from tests.support import make_bundle, make_resizable_bundle
 
 __all__ = ["emulator", "host_kernels", "trt"]
 
@@ -175,11 +175,11 @@ def test_a_plan_covers_the_policies_sizes_and_those_asked_for(thrifty, tmp_path,
 @rtx_without_a_gpu
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
-def test_rtx_builds_one_plan_for_every_size(tmp_path, name, precision):
+def test_rtx_builds_one_plan_for_every_size(tmp_path, name, precision, monkeypatch):
     module = pytest.importorskip("timm").create_model(name, num_classes=4)
-    data = make_images(4, size=64) if precision == "int8" else None
-    bundle = edgetta.Bundle.export(
-        module, tmp_path / "b", labels=[f"{n}" for n in range(4)], precision=precision, data=data
-    )
+    images = np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8)
+    data = (images, [0, 1]) if precision == "int8" else None
+    monkeypatch.setattr("edgetta.export.pipeline.check_above_chance", lambda *_: None)  # untrained
+    bundle = edgetta.Bundle.export(module, tmp_path / "b", precision=precision, data=data)
     (plan,) = bundle.build(sizes="all", quick=True).plans
     assert len(plan.other_sizes) >= 4 and f"also at {plan.other_sizes[0][0]}," in str(bundle.info())

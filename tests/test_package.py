@@ -209,8 +209,9 @@ def test_the_format_2_fixtures_policies_are_packaged(tmp_path, name):
 
 def test_a_policy_fitted_in_int8_brings_that_graph(tmp_path):
     bundle = shutil.copytree(Path(__file__).parent / "bundle/format-2/bundle", tmp_path / "b")
+    images, labels = make_images(200)
     edgetta.Bundle(bundle).calibrate(
-        (FRAMES, np.array(edgetta.Bundle(bundle).labels)[np.arange(200) % 4]), backend="cpu"
+        (images, np.array(["nut", "bolt", "écrou", "washer"])[labels]), backend="cpu"
     )
-    model, _ = assert_like_runtime(bundle)
+    model, _ = assert_like_runtime(bundle, make_images(200, seed=1)[0])
     assert "QuantizeLinear" in {node.op_type for node in model.graph.node}

@@ -19,7 +19,7 @@ from edgetta.export.graphs.ends import give_logits, output_kind, probabilities, 
 from edgetta.export.options import ExportOptions, Row
 from edgetta.export.original import Original
 from edgetta.export.probes import probe_images
-from edgetta.export.sizes import Resizable, agreeing_sizes, answers_by_size
+from edgetta.export.sizes import Resizable, agreeing_sizes, answers_by_size, fix_padding
 from edgetta.imaging.views import Preprocessing, Size
 from edgetta.progress import progress
 
@@ -83,6 +83,9 @@ def make_candidate(options: ExportOptions) -> Candidate:
         model = source.convert(in_own_order(inputs(None), order), expected)
         if order == "bgr":
             take_rgb(model)
+        return checked(model)
+
+    def checked(model: ir.Model) -> _Graph:
         run = runner(content := serialise(model, width))
         return _Graph(
             model,
@@ -99,6 +102,8 @@ def make_candidate(options: ExportOptions) -> Candidate:
             raise EdgettaError("the model fails at other sizes")
         with contextlib.suppress(EdgettaError):
             graph = written(source)
+            if fix_padding(graph.model, inputs(None)):
+                graph = checked(graph.model)
             branches = any(True for _ in graph.model.graph.subgraphs())  # FP16 and INT8 take none
             if not branches and (
                 sizes := agreeing_sizes(graph.run, answers, inputs, original.precision)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from edgetta.errors import EdgettaError
 from edgetta.export.graphs.checks import Run, check_graph
+from edgetta.export.graphs.editing import array_of, constant, inputs_of, observe
 from edgetta.imaging.views import MAX_INPUT_SIDE, Size
 
 _SEVENTHS = (4, 5, 6, 8, 9)  # of the full size: 128, 160, 192, 256 and 288 px for a 224 px model
@@ -38,6 +39,21 @@ def sizes_to_try(full: Size, patch: Size | None = None) -> tuple[Size, ...]:
         if height != full[0] and 0 < min(height, width) <= max(height, width) <= MAX_INPUT_SIDE:
             sizes.setdefault(height, (height, width))
     return tuple(sizes.values())
+
+
+def fix_padding(model: ir.Model, inputs: np.ndarray) -> bool:
+    """Hold computed padding at its amounts for these inputs, and say whether there was any.
+
+    TensorFlow's "same" padding is computed from the input's size, which TensorRT cannot build in
+    FP16. The amounts are the same at most of the sizes that are tried; the others fail their check.
+    """
+    amounts = {node: inputs_of(node)[1] for node in model.graph if node.op_type == "Pad"}
+    computed = {node: value for node, value in amounts.items() if array_of(value) is None}
+    if computed:
+        (seen,) = observe(model, set(computed.values()), [inputs[:1]])
+        for node, value in computed.items():
+            node.replace_input_with(1, constant(model.graph, seen[value]))
+    return bool(computed)
 
 
 def answers_by_size(

@@ -52,7 +52,9 @@ def test_each_preset_costs_what_it_should(bundle, val_set, preset):
         assert result.after.fixed == result.after.broken == 0
         assert result.policy.stages[0].temperature == 1
     else:
-        assert passes == {{"temperature": 1, "best-view": 1, "tta-4": 4}.get(preset, 10)}
+        assert passes == {
+            {"temperature": 1, "best-view": 1, "tta-4": 4, "static": 4}.get(preset, 10)
+        }
     assert {p.passes for p in answers(bundle)} == {1}  # the default policy is left alone
 
 

@@ -136,10 +136,16 @@ def test_a_small_first_view_pays_for_more_views_of_the_hard_frames():
 
 
 def test_the_full_size_is_kept_where_small_views_are_surely_wrong():
-    def blind(view, labels):  # class 0 vanishes at a small size
-        return np.where((labels == 0) & is_small(view), -4, 4)
+    plain = sized_problem(lambda view, _: 5)
 
-    policy = fit_staged(sized_problem(blind), ROWS, Budget.in_passes(1, SETTINGS), False)
+    def blind(model, views, rows):  # at a small size, class 0 looks just like class 1
+        logits = plain.fetch(model, views, rows)
+        fooled = (plain.labels[rows, None] == 0) & list(map(is_small, views))
+        return np.where(fooled[..., None], np.roll(logits, 1, 2), logits)
+
+    policy = fit_staged(
+        dataclasses.replace(plain, fetch=blind), ROWS, Budget.in_passes(1, SETTINGS), False
+    )
     assert policy.stages[0].size is None
 
 

@@ -70,6 +70,19 @@ def test_a_convolutional_net_runs_at_each_size_from_one_copy_of_its_weights(tmp_
     assert "20, 24, 28, 36, 40" in str(bundle.info())
 
 
+def test_padding_that_is_computed_from_the_size_becomes_constant(tmp_path):
+    from timm.layers import Conv2dSame
+
+    layers = (nn.Conv2d(3, 8, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 4))
+    module = nn.Sequential(Conv2dSame(3, 3, 9, 8), nn.Tanh(), *layers)
+    bundle = edgetta.Bundle.export(module, tmp_path / "b", **SETTINGS)
+    graph = pytest.importorskip("onnx").load(bundle.path / "model.onnx").graph
+    pads = {node.input[1] for node in graph.node if node.op_type == "Pad"}
+    assert pads and pads <= {weight.name for weight in graph.initializer}
+    # 20, 28 and 36 px need other amounts than 32 px does.
+    assert open_bundle(bundle).manifest.main.other_sizes == ((24, 24), (40, 40))
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [

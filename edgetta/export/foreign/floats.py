@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgetta.errors import EdgettaError
-from edgetta.export.graphs.editing import add, array_of
+from edgetta.export.graphs.editing import add, array_of, constant
 
 _FLOAT, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 _INTEGER_OPS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
@@ -82,7 +82,10 @@ class _Rewriter:
         if op == "DequantizeLinear":
             return [self._node("Identity", self._real(given[:3], axis))]
         if op == "DynamicQuantizeLinear":  # as if with a scale of 1 and a zero point of 0
-            return [self._node("Identity", value) for value in (given[0], np.array(1), np.array(0))]
+            return [
+                self._node("Identity", given[0]),
+                *(constant(self._graph, np.float32(n)) for n in (1, 0)),
+            ]
         if op in _INTEGER_OPS:
             source = self._real([given[0], None, given[2]])
             weights = self._real([given[1], None, given[3]], 0 if op == "ConvInteger" else -1)
