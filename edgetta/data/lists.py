@@ -1,11 +1,13 @@
 """Two tools' own lists of labelled images: Roboflow's _classes.csv, and Caffe's."""
 
 import re
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from edgetta.data.listing import Listing
 from edgetta.data.names import check_class_count, clean
-from edgetta.data.tables import DELIMITERS, Row, image_beside, read_rows, read_text
+from edgetta.data.tables import DELIMITERS, HEADER_ROWS, Row, image_beside, read_rows, read_text
 from edgetta.errors import EdgettaError
 from edgetta.imaging.files import is_image_name
 from edgetta.text import get_logger, some
@@ -14,31 +16,32 @@ log = get_logger(__name__)
 
 ROBOFLOW = "_classes.csv"
 _UNLABELLED = "Unlabeled"  # Roboflow's column for images in no class
+_MARKS = ("0", "1")
+
+
+class _Table(NamedTuple):
+    file: int
+    classes: dict[int, str]  # by column
+    rows: list[Row]
 
 
 def roboflow_classes(path: Path) -> list[str]:
-    return [
-        clean(name) for name in _columns(read_text(path), path)[0].cells[1:] if name != _UNLABELLED
-    ]
+    return list(_table(read_text(path), path).classes.values())
 
 
 def list_roboflow(text: str, path: Path) -> Listing:
-    """A file name, and then a 0 or a 1 for each class."""
-    (head, *rows), names, labels, others = _columns(text, path), [], [], []
-    for row in rows:
-        if len(row.cells) != len(head.cells) or not set(row.cells[1:]) <= {"0", "1"}:
+    """A file name, and a 0 or a 1 for each class."""
+    table, names, labels, others = _table(text, path), [], [], []
+    for row in table.rows:
+        if not row.cell(table.file) or any(row.cell(c) not in _MARKS for c in table.classes):
             raise EdgettaError(
                 f"{path}, line {row.line}: {some(row.cells)} is not a file name, and a 0 "
                 "or a 1 for each class."
             )
-        marked = [
-            name
-            for name, cell in zip(head.cells[1:], row.cells[1:], strict=True)
-            if cell == "1" and name != _UNLABELLED
-        ]
+        marked = [name for column, name in table.classes.items() if row.cell(column) == "1"]
         if len(marked) == 1:
-            names.append(row.cells[0])
-            labels.append(clean(marked[0]))
+            names.append(row.cell(table.file))
+            labels.append(marked[0])
         else:
             others.append(f"line {row.line}")
     if others:
@@ -60,12 +63,25 @@ def is_like_roboflow(text: str, path: Path) -> bool:
     )
 
 
-def _columns(text: str, path: Path) -> list[Row]:
-    first = text.lstrip().partition("\n")[0]
-    rows = list(read_rows(text, max(DELIMITERS, key=first.count), path))
-    if not rows or len(rows[0].cells) < 2:
-        raise EdgettaError(f"{path} must begin with a row that has 'filename' and the classes.")
-    return rows
+def _table(text: str, path: Path) -> _Table:
+    """The header may come after a title, and its columns in any order."""
+    for delimiter in DELIMITERS:
+        for head in islice(read_rows(text[: 1 << 16], delimiter, path), HEADER_ROWS):
+            if len(head.cells) > 1 and (files := head.find({"filename"})):
+                rows = [row for row in read_rows(text, delimiter, path) if row.line > head.line]
+                classes = {
+                    column: clean(name)
+                    for column, name in enumerate(head.cells)
+                    if column != files[0]
+                    and name not in ("", _UNLABELLED)
+                    and not _is_notes({row.cell(column) for row in rows})
+                }
+                return _Table(files[0], classes, rows)
+    raise EdgettaError(f"{path} has no row that names 'filename' and the classes.")
+
+
+def _is_notes(cells: set[str]) -> bool:
+    return any(cells) and cells.isdisjoint(_MARKS)
 
 
 def list_caffe(text: str, path: Path) -> Listing | None:

@@ -102,7 +102,8 @@ def _names_and_numbers(layout: _Layout, rows: list[Row]) -> tuple[list[str], dic
             names = [row.cell(column) for row in rows]
             pairs = set(zip(map(clean, names), labels, strict=True))
             spelt = all(names) and not all(loose(name).isdecimal() for name in set(names))
-            if spelt and len(pairs) == len(set(names)) == len(set(labels)):
+            matched = {(loose(name), label) for name, label in pairs}
+            if spelt and len(matched) == len(set(map(loose, names))) == len(set(labels)):
                 return names, dict(pairs)
     return labels, {}
 

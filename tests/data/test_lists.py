@@ -22,6 +22,7 @@ def folder(tmp_path):
     [
         ("_classes.csv", ROBOFLOW),
         ("_classes.csv", "\ufeff" + ROBOFLOW.replace(", ", ";")),
+        ("_classes.csv", "Our pets\n\ndog,cat,Filename,note\n1,0,a.png,seen\n0,1,b c.png,\n"),
         ("renamed.csv", ROBOFLOW),
         ("val.txt", "a.png 1\r\n\r\nb c.png 0 \r\n"),
         ("val.csv", "path,label,class_name\na.png,1,dog\nb c.png,0,cat\n"),
@@ -41,6 +42,11 @@ def test_a_roboflow_folder_stands_for_its_list_and_says_what_it_leaves_out(folde
         open_set(folder).classes == ("cat", "dog")
         and "no class or several: 'line 4', 'line 5'" in caplog.text
     )
+
+
+def test_names_beside_numbers_may_differ_in_case(folder):
+    (folder / "val.csv").write_text("path,label,class_name\na.png,0,dog\nd.png,0,Dog\n")
+    assert open_set(folder / "val.csv").aligned(["cat", "dog"]).labels.tolist() == [1, 1]
 
 
 def test_a_model_with_no_names_takes_the_numbers(folder):
