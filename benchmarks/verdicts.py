@@ -163,7 +163,7 @@ def line(count: int = 3) -> None:
             renamed(val, names), cost={"defect": 20}, reject_unknown=True, backend="cpu"
         )
         cells, costs = [], []
-        for policy in "plain", "default":
+        for policy in "single", "plain", "default":
             made, soft = replayed(bundle, policy, images), replayed(bundle, policy, blurred)
             missed = np.sum((made.index == ok) & defect)
             alarms = np.sum((made.index != ok) & ~defect)
@@ -181,7 +181,7 @@ def line(count: int = 3) -> None:
             [
                 ", ".join(good),
                 *map(" → ".join, zip(*cells, strict=True)),
-                f"{costs[1] / costs[0]:.0%}",
+                f"{costs[2] / costs[0]:.0%}, {costs[2] / costs[1]:.0%}",
                 lost,
             ]
         )
@@ -192,7 +192,8 @@ def line(count: int = 3) -> None:
         "Mean cost",
         "Blurred defects accepted as ok",
     ]
-    publish("verdicts.md", "line", table([*header, "Cost left", "Rejected: ok, defects"], rows))
+    header += ["Cost, of one pass's and of plain's", "Rejected: ok, defects"]
+    publish("verdicts.md", "line", table(header, rows))
 
 
 def overhead() -> None:
