@@ -16,7 +16,7 @@ from edgetta.imaging.frames import describe_array
 from edgetta.imaging.resample import make_views
 from edgetta.imaging.views import Preprocessing, View
 from edgetta.package.scope import Value, Writer
-from edgetta.package.views import Frame
+from edgetta.package.views import FrameInput
 from edgetta.policy.presets import corners, shifts
 from tests.support import make_bundle, make_bundle_with_features, make_graph, make_images, run_cli
 
@@ -158,7 +158,7 @@ def test_views_are_the_cpus(interpolation, mode, kept, shape):
         View(gain=1.2, offset=-0.1),
     )
     pixels, writer = np.random.default_rng(0).integers(0, 250, (*shape, 3), np.uint8), Writer()
-    made = Frame(Value(writer, "frame"), shape).views(views, settings, {})
+    made = FrameInput(Value(writer, "frame"), shape).views(views, settings, {})
     ends = [
         [onnx.helper.make_tensor_value_info(*end, None)] for end in [("frame", 2), (made.name, 1)]
     ]

@@ -14,7 +14,7 @@ from edgetta.package.checks import passes_checks
 from edgetta.package.evidence import fuse, log_softmax, stress
 from edgetta.package.network import Network
 from edgetta.package.scope import Value, Writer, integers
-from edgetta.package.views import Frame, Resized
+from edgetta.package.views import FrameInput, Resized
 from edgetta.policy.checks import Checks
 from edgetta.policy.schema import Policy, Route
 from edgetta.policy.verdict import threshold
@@ -41,7 +41,9 @@ def write_graph(
     size: Size,
 ) -> onnx.GraphProto:
     writer = Writer()
-    stages = _Stages(policy, checks, models, classes, Frame(Value(writer, FRAME), size), writer)
+    stages = _Stages(
+        policy, checks, models, classes, FrameInput(Value(writer, FRAME), size), writer
+    )
     probs, passes = stages.run(0, _Path([], {}))
     if policy.costs:
         index = (probs * np.array(policy.costs)).argmax()
@@ -73,7 +75,7 @@ class _Stages:
         checks: Checks | None,
         models: Mapping[str, tuple[bytes, Preprocessing]],
         classes: int,
-        frame: Frame,
+        frame: FrameInput,
         writer: Writer,
     ) -> None:
         self._policy, self._checks, self._classes = policy, checks, classes

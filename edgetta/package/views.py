@@ -12,7 +12,7 @@ Resized = dict[tuple[object, ...], Value]
 """The rectangles that have been resized on the way to a branch."""
 
 
-class Frame:
+class FrameInput:
     def __init__(self, pixels: Value, size: Size) -> None:
         """`pixels` is (1, height, width, 3) uint8."""
         self._planes = pixels.as_float().op("Transpose", perm=[0, 3, 1, 2])

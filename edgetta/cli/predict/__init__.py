@@ -19,7 +19,7 @@ from edgetta.cli.options import (
     listed,
 )
 from edgetta.cli.output import prediction_fields, prediction_row, print_json
-from edgetta.cli.predict_video import COLUMNS, predict_video
+from edgetta.cli.predict.video import COLUMNS, predict_video
 from edgetta.data.review import Reviewed, check_replaceable, write_review
 from edgetta.data.sets import digest
 from edgetta.errors import EdgettaError
