@@ -8,7 +8,7 @@ from edgetta.data.sets import LabelledSet
 from edgetta.export.candidate import Candidate
 from edgetta.export.options import Row
 from edgetta.export.scoring import batches
-from edgetta.export.settings import BYTES, GREY_ROW, IMAGENET
+from edgetta.export.settings import BYTES, IMAGENET
 from edgetta.policy.fusion import log_softmax
 from edgetta.text import get_logger
 
@@ -35,26 +35,16 @@ def check_normalisation(
     candidate: Candidate, data: LabelledSet, truth: np.ndarray, predicted: np.ndarray
 ) -> Row:
     """Warn if another is clearly better than the one that gave the labels `predicted`."""
-    own, *_ = feeds = _feeds(candidate)
+    own, *others = feeds = _feeds(candidate)
     rows = np.random.RandomState(0).permutation(len(data))[:_SAMPLED]
-    right, chances = _try(candidate, feeds, data.subset(rows[:_SCREENED]), truth[rows[:_SCREENED]])
-    merits = right.mean(axis=1) + 0.2 * chances.mean(axis=1)
-    rivals = [
-        feeds[at] for at in np.argsort(-merits)[:_FINALISTS] if at and merits[at] > merits[0] - 0.05
-    ]
-    tried = f"{len(feeds) - 1} other usual means, stds and channel orders"
-    if rivals:
-        right, before = (
-            _try(candidate, rivals, data.subset(rows), truth[rows])[0],
-            predicted[rows] == truth[rows],
-        )
-        best, after = rivals[right.sum(axis=1).argmax()], right[right.sum(axis=1).argmax()]
+    if rivals := _finalists(
+        candidate, feeds, data.subset(rows[:_SCREENED]), truth[rows[:_SCREENED]]
+    ):
+        right, _ = _try(candidate, rivals, data.subset(rows), truth[rows])
+        best = right.sum(axis=1).argmax()
+        before, after = predicted[rows] == truth[rows], right[best]
         if after.sum() - before.sum() > _CLEARLY * np.sqrt(np.sum(after != before)):
-            flags = " ".join(
-                f"--{name} {' '.join(f'{x:.6g}' for x in getattr(best, name))}"
-                for name in ("mean", "std")
-            )
-            flags += f" --channel-order {best.order}" * (best.order != own.order)
+            flags = _as_flags(rivals[best], own)
             log.warning(
                 "The preprocessing looks wrong: on %d images, top-1 is %.1f%%, and "
                 "%.1f%% with %s. Check how training prepared its images.",
@@ -64,14 +54,31 @@ def check_normalisation(
                 flags,
             )
             return "preprocessing", "looks wrong", f"better: {flags}"
-    return "preprocessing", "none clearly better", f"of {tried}"
+    tried = f"of {len(others)} other usual means, stds and channel orders"
+    return "preprocessing", "none clearly better", tried
+
+
+def _finalists(
+    candidate: Candidate, feeds: list[_Feed], data: LabelledSet, truth: np.ndarray
+) -> list[_Feed]:
+    """The best few, as far as they come near the model's own, which is the first."""
+    right, chances = _try(candidate, feeds, data, truth)
+    merits = right.mean(axis=1) + 0.2 * chances.mean(axis=1)
+    best = np.argsort(-merits)[:_FINALISTS]
+    return [feeds[at] for at in best if at and merits[at] > merits[0] - 0.05]
+
+
+def _as_flags(feed: _Feed, own: _Feed) -> str:
+    mean, std = (" ".join(f"{x:.6g}" for x in values) for values in (feed.mean, feed.std))
+    order = "" if feed.order == own.order else f" --channel-order {feed.order}"
+    return f"--mean {mean} --std {std}{order}"
 
 
 def _feeds(candidate: Candidate) -> list[_Feed]:
     """The model's own, and then the others that could differ from it."""
     own = _Feed(candidate.preprocessing.mean, candidate.preprocessing.std, candidate.channel_order)
     usual, orders = [(each["mean"], each["std"]) for each in _USUAL], ["rgb", "bgr"]
-    if GREY_ROW in candidate.rows:
+    if candidate.original.grey:
         usual = [((np.mean(mean),) * 3, (np.mean(std),) * 3) for mean, std in usual]
         orders = [own.order]
     others = (_Feed(mean, std, order) for mean, std in [own[:2], *usual] for order in orders)

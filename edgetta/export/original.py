@@ -28,4 +28,5 @@ class Original:
     other_weights: dict[str, Run] = field(default_factory=dict)  # those that were not taken
     source: str = ""  # the architecture, where MODEL does not name it
     channel_order: str | None = None  # where its file states one
+    grey: bool = False  # the network takes one channel, which is made from RGB
     precision: str = "fp32"  # of its own arithmetic, and so how near a graph can come to it

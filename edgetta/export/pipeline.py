@@ -8,7 +8,6 @@ import numpy as np
 
 from edgetta.bundle.manifest import FORMAT_VERSION, File, Manifest, Model, Precision
 from edgetta.bundle.write import check_bundle_folder, describe, to_npz
-from edgetta.data.folds import independent_samples
 from edgetta.data.sets import LabelledSet, open_set
 from edgetta.errors import EdgettaError, require
 from edgetta.export.candidate import Candidate, in_own_order, make_candidate
@@ -18,14 +17,14 @@ from edgetta.export.graphs.checks import Run
 from edgetta.export.graphs.ends import probabilities
 from edgetta.export.normalisation import check_normalisation
 from edgetta.export.options import ExportOptions, ExportResult, Row
-from edgetta.export.precisions import MIXED, make_graphs
-from edgetta.export.scoring import balance_rows, predict
+from edgetta.export.precisions import MIXED, Graphs, make_graphs
+from edgetta.export.scoring import balance_row, predict
 from edgetta.imaging.filters import with_pass_order
 from edgetta.imaging.views import size_name
 from edgetta.policy.schema import MAIN
 from edgetta.policy.words import describe_preprocessing
 from edgetta.replay.chance import check_above_chance
-from edgetta.replay.metrics import balanced_accuracy, class_scores
+from edgetta.replay.metrics import ClassScore, balanced_accuracy, class_scores
 from edgetta.text import get_logger
 
 log = get_logger(__name__)
@@ -50,25 +49,27 @@ def export_bundle(options: ExportOptions) -> ExportResult:
     namings = possible_namings(options, candidate.original.naming, candidate.classes)
     naming, predicted = namings[0], None
     scores: list[Row] = []
+    classes: list[ClassScore] = []
     if data is not None:
         naming, scores, predicted = _score(options, candidate, namings, data)
         data = data.aligned(naming.labels, naming.aliases)
-    rows = [*candidate.rows, ("classes", str(candidate.classes), naming.origin), *scores]
-
+        classes = class_scores(predicted, data.labels, naming.labels)
     made = make_graphs(candidate, precision, data, predicted)
-    why_one_size = candidate.why_one_size or (
-        "" if made.other_sizes else f"its {precision} graph is wrong at other sizes"
-    )
-    origin = "what the last layer reads, for" if made.features else "no last layer was found, so no"
-    rows += [
+    manifest, contents = _as_bundle(candidate, made, naming, source, precision)
+    commit(folder, manifest, contents)
+    rows = [
+        *candidate.rows,
+        ("classes", str(candidate.classes), naming.origin),
+        *scores,
         *made.rows,
-        ("features", str(made.features), f"{origin} calibrate --reject-unknown"),
-        (
-            "other input sizes",
-            ", ".join(map(size_name, made.other_sizes)) or "none",
-            why_one_size or f"each checked against {candidate.original.name}",
-        ),
+        *_ability_rows(manifest.main, candidate.original.name),
     ]
+    return ExportResult(folder, rows, (describe_preprocessing(candidate.preprocessing),), classes)
+
+
+def _as_bundle(
+    candidate: Candidate, made: Graphs, naming: Naming, source: str, precision: Precision
+) -> tuple[Manifest, dict[File, bytes]]:
     contents: dict[File, bytes] = {}
 
     def keep(name: str, content: bytes) -> File:
@@ -80,6 +81,7 @@ def export_bundle(options: ExportOptions) -> ExportResult:
         name: keep("model.onnx" if name == "fp32" else f"model.{name}.onnx", graph)
         for name, graph in made.contents.items()
     }
+    lost_sizes = "" if made.other_sizes else f"its {precision} graph is wrong at other sizes"
     model = Model(
         candidate.original.source or source,
         with_pass_order(candidate.preprocessing),
@@ -89,21 +91,21 @@ def export_bundle(options: ExportOptions) -> ExportResult:
         features=made.features,
         int8_fp16=files.get(MIXED),
         sizes=(candidate.preprocessing.size, *made.other_sizes) if candidate.other_sizes else (),
-        why_one_size=why_one_size,
+        why_one_size=candidate.why_one_size or lost_sizes,
     )
-    training = (
-        keep("training-images.bin", candidate.original.digests)
-        if candidate.original.digests
-        else None
-    )
+    digests = candidate.original.digests
+    training = keep("training-images.bin", digests) if digests else None
     manifest = Manifest(FORMAT_VERSION, naming.labels, {MAIN: model}, naming.aliases, {}, training)
-    commit(folder, manifest, contents)
-    classes = (
-        []
-        if data is None or predicted is None
-        else class_scores(predicted, data.labels, naming.labels)
-    )
-    return ExportResult(folder, rows, (describe_preprocessing(candidate.preprocessing),), classes)
+    return manifest, contents
+
+
+def _ability_rows(model: Model, original: str) -> list[Row]:
+    found = "what the last layer reads, for" if model.features else "no last layer was found, so no"
+    sizes = ", ".join(map(size_name, model.other_sizes)) or "none"
+    return [
+        ("features", str(model.features), f"{found} calibrate --reject-unknown"),
+        ("other input sizes", sizes, model.why_one_size or f"each checked against {original}"),
+    ]
 
 
 def _score(
@@ -116,7 +118,7 @@ def _score(
     truth = naming.truth(data)
     own = balanced_accuracy(predicted, truth)
     rows = [("top-1 fp32", f"{np.mean(predicted == truth):.2%}", f"{len(data)} images")]
-    rows += balance_rows(predicted, truth, naming.labels)
+    rows.append(balance_row(predicted, truth, naming.labels))
     for weights, run in candidate.original.other_weights.items():
 
         def run_other(inputs: np.ndarray, run: Run = run) -> np.ndarray:
@@ -132,5 +134,5 @@ def _score(
             message = "--weights %s scores %.1f%%, against %.1f%% for the weights taken."
             log.warning(message, weights, 100 * theirs, 100 * own)
     rows.append(check_normalisation(candidate, data, truth, predicted))
-    check_above_chance(predicted, truth, candidate.classes, independent_samples(data))
+    check_above_chance(predicted, truth, candidate.classes, data.samples)
     return naming, rows, predicted

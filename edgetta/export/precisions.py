@@ -44,65 +44,68 @@ def make_graphs(
     predicted: np.ndarray | None,
 ) -> Graphs:
     """`predicted` holds the FP32 graph's label for each image of `data`."""
-    inputs, sizes = candidate.inputs(), candidate.other_sizes
-    answers = {size: candidate.run(candidate.inputs(size)) for size in (None, *sizes)}
-    probes = {logits_name("fp32", size): logits for size, logits in answers.items()}
+    sizes = candidate.other_sizes
+    probes = {
+        logits_name("fp32", size): candidate.run(candidate.inputs(size)) for size in (None, *sizes)
+    }
     made = Graphs({"fp32": candidate.graph}, {"images": candidate.probes, **probes}, sizes)
-    scored = np.arange(0 if data is None else len(data))
     if precision == "fp16":
-        with progress("Converting to FP16"):
-            graph = serialise(to_fp16(simplified(candidate.graph), inputs), candidate.classes)
-        made.contents["fp16"], run = graph, runner(graph, "fp16")
-        error = check_graph(run, inputs, answers[None], "fp32", "fp16")
-        made.rows.append(
-            ("check fp16", f"within {error:.1e}", "its scores against the FP32 graph's")
-        )
-        made.other_sizes = agreeing_sizes(
-            run, {size: answers[size] for size in sizes}, candidate.inputs, "fp16"
-        )
-    elif precision == "int8" and data is not None:
-        graph, scored = _quantise(candidate, data)
-        made.contents["int8"], run = graph, runner(graph)
-        made.contents[MIXED] = serialise(
-            int8_with_fp16(graph, inputs), candidate.classes, FP16_SCALES_OPSET
-        )
-        rounded = answers_by_size(run, sizes, candidate.inputs, candidate.classes)
-        made.probes[logits_name("int8", None)], made.other_sizes = run(inputs), tuple(rounded)
-        made.probes |= {logits_name("int8", size): logits for size, logits in rounded.items()}
+        _add_fp16(made, candidate)
     if precision != "fp32" and data is not None and predicted is not None:
-        made.rows.append(
-            _loss(
-                candidate,
-                made.contents[precision],
-                precision,
-                data.subset(scored),
-                predicted[scored],
-            )
-        )
-    extended, widths = zip(
-        *(with_features(graph, inputs[:2]) for graph in made.contents.values()), strict=True
-    )
-    if widths[0] and len(set(widths)) == 1:
-        made.contents, made.features = dict(zip(made.contents, extended, strict=True)), widths[0]
-    if sizes:  # the input's shape no longer says what the full size is
-        note = onnx.ModelProto()
-        note.metadata_props.add(key="imgsz", value=str(list(candidate.preprocessing.size)))
-        # Protocol buffers that are laid end to end read as one.
-        made.contents = {
-            name: graph + note.SerializeToString() for name, graph in made.contents.items()
-        }
+        rows = _add_int8(made, candidate, data) if precision == "int8" else np.arange(len(data))
+        graph = made.contents[precision]
+        made.rows.append(_loss(candidate, graph, precision, data.subset(rows), predicted[rows]))
+    _add_features(made, candidate.inputs()[:2])
+    if sizes:
+        _note_full_size(made, candidate.preprocessing.size)
     return made
 
 
-def _quantise(candidate: Candidate, data: LabelledSet) -> tuple[bytes, np.ndarray]:
-    """The INT8 graph, and the images that had no part in its ranges."""
+def _add_fp16(made: Graphs, candidate: Candidate) -> None:
+    inputs = candidate.inputs()
+    with progress("Converting to FP16"):
+        graph = serialise(to_fp16(simplified(candidate.graph), inputs), candidate.classes)
+    made.contents["fp16"], run = graph, runner(graph, "fp16")
+    error = check_graph(run, inputs, made.probes[logits_name("fp32", None)], "fp32", "fp16")
+    made.rows.append(("check fp16", f"within {error:.1e}", "its scores against the FP32 graph's"))
+    expected = {size: made.probes[logits_name("fp32", size)] for size in made.other_sizes}
+    made.other_sizes = agreeing_sizes(run, expected, candidate.inputs, "fp16")
+
+
+def _add_int8(made: Graphs, candidate: Candidate, data: LabelledSet) -> np.ndarray:
+    """Returns the images that had no part in its ranges."""
     order = np.random.RandomState(0).permutation(len(data))
     count = min(_RANGE_IMAGES, len(data) // 2)
-    ranged = data.subset(order[:count])
+    ranged, inputs = data.subset(order[:count]), candidate.inputs()
     model = to_int8(
         candidate.graph, lambda: batches(ranged, candidate.preprocessing, "INT8 ranges"), count
     )
-    return serialise(model, candidate.classes), np.sort(order[count:])
+    graph = made.contents["int8"] = serialise(model, candidate.classes)
+    mixed, run = int8_with_fp16(graph, inputs), runner(graph)
+    made.contents[MIXED] = serialise(mixed, candidate.classes, FP16_SCALES_OPSET)
+    answers = answers_by_size(run, made.other_sizes, candidate.inputs, candidate.classes)
+    made.probes[logits_name("int8", None)], made.other_sizes = run(inputs), tuple(answers)
+    made.probes |= {logits_name("int8", size): logits for size, logits in answers.items()}
+    return np.sort(order[count:])
+
+
+def _add_features(made: Graphs, inputs: np.ndarray) -> None:
+    """Every graph gets the second output, or none does."""
+    extended = {name: with_features(graph, inputs) for name, graph in made.contents.items()}
+    widths = {width for _, width in extended.values()}
+    if len(widths) == 1 and 0 not in widths:
+        made.contents = {name: graph for name, (graph, _) in extended.items()}
+        made.features = widths.pop()
+
+
+def _note_full_size(made: Graphs, size: Size) -> None:
+    """A graph for any size cannot say by its input's shape what the full one is."""
+    note = onnx.ModelProto()
+    note.metadata_props.add(key="imgsz", value=str(list(size)))
+    # Protocol buffers that are laid end to end read as one.
+    made.contents = {
+        name: graph + note.SerializeToString() for name, graph in made.contents.items()
+    }
 
 
 def _loss(

@@ -31,20 +31,15 @@ def batches(data: LabelledSet, preprocessing: Preprocessing, title: str) -> Iter
             advance(len(batch))
 
 
-def balance_rows(guesses: np.ndarray, truth: np.ndarray, names: Sequence[str]) -> list[Row]:
+def balance_row(guesses: np.ndarray, truth: np.ndarray, names: Sequence[str]) -> Row:
     """What keeps a set with one common class from flattering top-1."""
     counts = np.bincount(truth)
     always = (
         f"always saying {names[int(counts.argmax())]!r} would get a top-1 of "
         f"{counts.max() / len(truth):.1%}"
     )
-    return [
-        (
-            "balanced accuracy",
-            f"{balanced_accuracy(guesses, truth):.2%}",
-            f"the classes' mean recall; {always}",
-        )
-    ]
+    balanced = balanced_accuracy(guesses, truth)
+    return "balanced accuracy", f"{balanced:.2%}", f"the classes' mean recall; {always}"
 
 
 def predict(run: Run, data: LabelledSet, preprocessing: Preprocessing, title: str) -> np.ndarray:

@@ -26,7 +26,6 @@ BYTES: dict[str, Any] = {"mean": (0.0,) * 3, "std": (1 / 255,) * 3}
 LUMA = (0.299, 0.587, 0.114)
 """How much of red, green and blue is in grey, for Pillow and OpenCV alike."""
 
-GREY_ROW = "channels", "1", "the model; the graph turns RGB into grey"
 
 _DEFAULTS = {"crop_pct": 1.0, "crop_mode": "center", "interpolation": "bilinear"}
 _EXAMPLES = {"input_size": "--input-size N", "mean": "--mean R G B", "std": "--std R G B"}
@@ -98,7 +97,7 @@ def for_grey(
             if getattr(options, name) is not None:
                 raise EdgettaError(
                     f"The model takes one grey channel, and {flag(name)} has three values.",
-                    "Give the same number three times.",
+                    "Give one number.",
                 )
             values = (round(float(np.mean(values)), 6),) * 3
             log.warning(
@@ -113,7 +112,7 @@ def for_grey(
                 (name, _show(name, values), f"{row[2]}, averaged") if row[0] == name else row
                 for row in rows
             ]
-    return preprocessing, [*rows, GREY_ROW]
+    return preprocessing, [*rows, ("channels", "1", "the model; the graph turns RGB into grey")]
 
 
 def multi_label_error(evidence: str) -> EdgettaError:

@@ -27,6 +27,7 @@ from tests.export.models import (
     assert_equals_torch,
     colours,
     export,
+    factory,
     write_set,
 )
 from tests.support import run_cli
@@ -322,7 +323,7 @@ def test_a_grey_model_gets_what_pillow_would_give_it(tmp_path):
     np.testing.assert_allclose(
         found, module(4 * grey[None, None]).softmax(1)[0].detach(), atol=2e-3
     )
-    with pytest.raises(edgetta.EdgettaError, match="same number three times"):
+    with pytest.raises(edgetta.EdgettaError, match=r"has three values\. Give one number"):
         edgetta.Bundle.export(module, tmp_path / "b", **SETTINGS | {"mean": (0.1, 0.2, 0.3)})
 
 
@@ -374,3 +375,31 @@ def test_data_shows_a_wrong_preprocessing(tmp_path, caplog, given, advice):
             **SETTINGS | given,
         )
     assert ("looks wrong" in caplog.text) == bool(advice) and (advice or "") in caplog.text
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--mean 0.25 --std 0.5",
+        "--std=.5 --mean=2.5e-1",
+        "--mean 0.25 0.25 0.25 --std 0.5",
+        "--mean 0.25 --std 0.5 0.5 0.5",
+    ],
+)
+def test_one_number_stands_for_three_at_the_shell(capsys, tmp_path, flags):
+    words = "export", *flags.split(), factory("tiny"), "--input-size", 16, "-o", tmp_path / "b"
+    assert run_cli(capsys, *words).code == 0
+    found = edgetta.Bundle(tmp_path / "b").info().to_dict()["preprocessing"]
+    assert (found["mean"], found["std"]) == ([0.25] * 3, [0.5] * 3)
+
+
+def test_two_numbers_are_refused(capsys):
+    assert "--mean" in run_cli(capsys, "export", "x", "--mean", 0.2, 0.3, "--std", 1).err
+
+
+def test_settings_that_hold_themselves_are_read_once(tmp_path):
+    settings = {"img_size": 16, "mean": [0.5], "std": [0.25]}
+    settings["parent"] = settings
+    path = saved(tmp_path, {"model": STATE, "config": settings})
+    bundle = edgetta.Bundle.export(factory("tiny"), tmp_path / "b", checkpoint=path)
+    assert bundle.input_size == (3, 16, 16)

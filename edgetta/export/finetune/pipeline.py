@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from edgetta.data.folds import independent_samples
 from edgetta.data.names import check_class_count
 from edgetta.data.sets import open_set
 from edgetta.errors import EdgettaError
@@ -11,7 +10,7 @@ from edgetta.export.finetune.layers import find_head, head_inputs, install_head
 from edgetta.export.models.checkpoints import Card, check_destination, write_checkpoint
 from edgetta.export.models.opening import open_torch_model
 from edgetta.export.options import ExportOptions, ExportResult
-from edgetta.export.scoring import balance_rows
+from edgetta.export.scoring import balance_row
 from edgetta.policy.words import describe_preprocessing
 from edgetta.replay.chance import check_above_chance
 from edgetta.replay.metrics import class_scores
@@ -45,7 +44,7 @@ def finetune(options: ExportOptions) -> ExportResult:
     layers = find_head(model)
     model.load(optional=tuple(layers))
     features = head_inputs(model, layers, data)
-    samples = independent_samples(data)
+    samples = data.samples
     head = fit_head(features, data.labels, len(data.classes), samples)
     install_head(layers, head)
     card = Card(
@@ -69,7 +68,7 @@ def finetune(options: ExportOptions) -> ExportResult:
     if len(truth):
         origin = f"accuracy on {len(truth)} held-out training images"
         rows.append(("top-1", f"{np.mean(head.guesses == truth):.2%}", origin))
-        rows += balance_rows(head.guesses, truth, data.classes)
+        rows.append(balance_row(head.guesses, truth, data.classes))
         try:
             check_above_chance(head.guesses, truth, len(data.classes), samples[head.held])
         except EdgettaError as error:

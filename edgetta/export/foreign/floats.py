@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgetta.errors import EdgettaError
-from edgetta.export.graphs.editing import add, array_of, constant
+from edgetta.export.graphs.editing import add, array_of, constant, inputs_of
 
 _FLOAT, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 _INTEGER_OPS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
@@ -21,37 +21,19 @@ _OTHERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QGemm
 def precision_of(model: ir.Model) -> str:
     if any(map(_is_quantised, model.graph)):
         return "int8"
-    tensors = [
-        ir.convenience.get_const_tensor(value)
-        for node in model.graph
-        for value in node.inputs
-        if value
-    ]
-    return (
-        "fp16"
-        if any(tensor is not None and tensor.dtype == _HALF for tensor in tensors)
-        else "fp32"
-    )
+    values = (value for node in model.graph for value in inputs_of(node))
+    has_halves = any(map(_is_half, map(ir.convenience.get_const_tensor, values)))
+    return "fp16" if has_halves else "fp32"
 
 
 def to_float(model: ir.Model) -> ir.Model:
     graph = model.graph
     for value in graph.initializers.values():
-        if value.const_value is not None and value.const_value.dtype == _HALF:
-            value.const_value, value.dtype = (
-                ir.tensor(value.const_value.numpy().astype(np.float32), name=value.name),
-                _FLOAT,
-            )
+        if _is_half(value.const_value):
+            value.const_value, value.dtype = _widened(value.const_value, value.name), _FLOAT
     for node in graph:
-        attribute = node.attributes.get("value")
-        if (
-            attribute
-            and attribute.type == ir.AttributeType.TENSOR
-            and attribute.value.dtype == _HALF
-        ):
-            node.attributes.add(
-                ir.AttrTensor("value", ir.tensor(attribute.value.numpy().astype(np.float32)))
-            )
+        if _is_half(tensor := _setting(node, "value", None)):
+            node.attributes.add(ir.AttrTensor("value", _widened(tensor)))
         if node.op_type == "Cast" and node.attributes.get_int("to") == _HALF:
             node.attributes.add(ir.AttrInt64("to", int(_FLOAT)))
     rewriter = _Rewriter(graph)
@@ -63,6 +45,14 @@ def to_float(model: ir.Model) -> ir.Model:
     return model
 
 
+def _is_half(tensor: Any) -> bool:
+    return getattr(tensor, "dtype", None) == _HALF
+
+
+def _widened(tensor: Any, name: str | None = None) -> ir.TensorProtocol:
+    return ir.tensor(tensor.numpy().astype(np.float32), name=name)
+
+
 def _is_quantised(node: ir.Node) -> bool:
     return node.op_type in _OTHERS or node.op_type.startswith("QLinear")
 
@@ -72,7 +62,7 @@ class _Rewriter:
 
     def __init__(self, graph: ir.Graph) -> None:
         self._graph = graph
-        self._reals: dict[ir.Value, Any] = {}  # and scale and zero
+        self._reals: dict[ir.Value, Any] = {}  # a quantised tensor's real values, step and offset
 
     def rewrite(self, node: ir.Node) -> list[ir.Value]:
         """Inputs mostly come in threes: a tensor, its scale and its zero point."""
@@ -113,9 +103,8 @@ class _Rewriter:
         if op in ("MatMul", "Add", "Mul"):
             return [self._real(given[:3]), self._real(given[3:6], -1)], given[6:8]
         if op == "Concat":
-            return [self._real(given[at : at + 3]) for at in range(2, len(node.inputs), 3)], given[
-                :2
-            ]
+            starts = range(2, len(node.inputs), 3)
+            return [self._real(given[at : at + 3]) for at in starts], given[:2]
         if op in _OF_ONE_TENSOR and not _setting(node, "channels_last", 0):
             return [self._real(given[:3])], given[3:5]
         raise _unknown(node.op_type)

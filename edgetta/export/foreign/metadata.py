@@ -22,12 +22,15 @@ _RANGES = {
     "NominalRange_16_235": {"mean": -16 / 219, "std": 1 / 219},
 }
 _ORDERS = {"Rgb8": "rgb", "Bgr8": "bgr", "Gray8": "rgb"}
-# Custom Vision's keys, with each value that needs no step of its own.
-_CUSTOM_VISION = {
-    "Preprocess.CropMethod": ("FullImageShorterSide", "NoCrop"),
-    "Preprocess.ResizeMethod": ("ByShorterSideAlign32", "ByShorterSide", "Stretch"),
-    "Preprocess.NormalizeMean": ([0, 0, 0], None),
-    "Preprocess.NormalizeStd": ([1, 1, 1], None),
+# Keys that can change the input, with each value that edgetta follows.
+_UNDERSTOOD: dict[str, tuple[Any, ...]] = {
+    "Image.NominalPixelRange": tuple(_RANGES),
+    "Image.BitmapPixelFormat": tuple(_ORDERS),
+    "Image.ColorSpaceGamma": ("SRGB",),
+    "CustomVision.Preprocess.CropMethod": ("FullImageShorterSide", "NoCrop"),
+    "CustomVision.Preprocess.ResizeMethod": ("ByShorterSideAlign32", "ByShorterSide", "Stretch"),
+    "CustomVision.Preprocess.NormalizeMean": ([0, 0, 0], None),
+    "CustomVision.Preprocess.NormalizeStd": ([1, 1, 1], None),
 }
 
 
@@ -44,31 +47,13 @@ def read_metadata(path: Path, texts: Mapping[str, str]) -> Metadata:
     if isinstance(names := values.get("names"), dict | list):
         found.labels = listed_labels(names)
     if values.get("author") == "Ultralytics":
-        if (task := values.get("task", "classify")) != "classify":
-            raise EdgettaError(
-                f"{path} is for Ultralytics' task {task!r}, and edgetta takes classifiers.",
-                "Give a -cls model.",
-            )
-        size = values.get("imgsz")
-        squashed = isinstance(size, list) and size[0] != size[-1]
-        found.settings |= _UNIT | {
-            "crop_pct": 1.0,
-            "crop_mode": "squash" if squashed else "center",
-            "interpolation": "bilinear",
-        }
+        found.settings |= _ultralytics_settings(path, values)
     found.settings |= _RANGES.get(texts.get("Image.NominalPixelRange", ""), {})
     found.channel_order = _ORDERS.get(texts.get("Image.BitmapPixelFormat", ""))
-    known = {
-        "Image.NominalPixelRange": tuple(_RANGES),
-        "Image.BitmapPixelFormat": tuple(_ORDERS),
-        "Image.ColorSpaceGamma": ("SRGB",),
-    }
     if any(key.startswith("CustomVision.") for key in values):
-        known |= {f"CustomVision.{key}": allowed for key, allowed in _CUSTOM_VISION.items()}  # type: ignore[misc]
-        _read_custom_vision(
-            path, {key.removeprefix("CustomVision."): value for key, value in values.items()}, found
-        )
-    for key, allowed in known.items():
+        own = {key.removeprefix("CustomVision."): value for key, value in values.items()}
+        _read_custom_vision(path, own, found)
+    for key, allowed in _UNDERSTOOD.items():
         if key in values and values[key] not in allowed:
             log.warning(
                 "%s states %s = %s, which edgetta does not understand. Check that the "
@@ -78,6 +63,17 @@ def read_metadata(path: Path, texts: Mapping[str, str]) -> Metadata:
                 texts[key],
             )
     return found
+
+
+def _ultralytics_settings(path: Path, values: Mapping[str, Any]) -> dict[str, Any]:
+    if (task := values.get("task", "classify")) != "classify":
+        raise EdgettaError(
+            f"{path} is for Ultralytics' task {task!r}, and edgetta takes classifiers.",
+            "Give a -cls model.",
+        )
+    size = values.get("imgsz")
+    mode = "squash" if isinstance(size, list) and size[0] != size[-1] else "center"
+    return _UNIT | {"crop_pct": 1.0, "crop_mode": mode, "interpolation": "bilinear"}
 
 
 def _read_custom_vision(path: Path, values: Mapping[str, Any], found: Metadata) -> None:

@@ -17,16 +17,7 @@ def to_opset(model: ir.Model) -> ir.Model:
     try:
         for node in list(model.graph):
             if node.op_type == "ImageScaler":  # from before ONNX 1.5; Custom Vision's files have it
-                scaled = add(
-                    model.graph,
-                    "Mul",
-                    node.inputs[0],
-                    np.float32(node.attributes.get_float("scale", 1.0)),
-                )
-                bias = np.array(node.attributes.get_floats("bias") or [0], np.float32)[
-                    :, None, None
-                ]
-                node.outputs[0].replace_all_uses_with(add(model.graph, "Add", scaled, bias))
+                node.outputs[0].replace_all_uses_with(_image_scaler(model.graph, node))
         if model.functions:
             passes.InlinePass()(model)
         if written < OPSET:
@@ -67,6 +58,12 @@ def _lower(graph: ir.Graph, node: ir.Node, written: int) -> None:
         implied = name == "num_outputs" or (name == "dilations" and set(value) == {1})
         if implied or (default.type and value == ir.serde.deserialize_attribute(default).value):
             del node.attributes[name]
+
+
+def _image_scaler(graph: ir.Graph, node: ir.Node) -> ir.Value:
+    scale = np.float32(node.attributes.get_float("scale", 1.0))
+    bias = np.array(node.attributes.get_floats("bias") or [0], np.float32)
+    return add(graph, "Add", add(graph, "Mul", node.inputs[0], scale), bias[:, None, None])
 
 
 def _gelu(graph: ir.Graph, node: ir.Node) -> ir.Value:

@@ -157,10 +157,8 @@ def open_foreign(options: ExportOptions) -> Original:
     if channels == 1:
         preprocessing, rows = for_grey(options, preprocessing, rows)
     labels = _keep_scores(path, model.graph, options.output_name) or stated.labels
-    precision, model.ir_version = (
-        precision_of(model),
-        max(IR_VERSION, min(model.ir_version, _NEWEST_IR)),
-    )
+    precision = precision_of(model)
+    model.ir_version = max(IR_VERSION, min(model.ir_version, _NEWEST_IR))
     rows.append(("layout", layout.upper(), "--layout" if options.layout else path.name))
     undone = f"; its {precision.upper()} values as float32" * (precision != "fp32")
     rows.append(("weights", "the model's own", path.name + undone))
@@ -190,6 +188,7 @@ def open_foreign(options: ExportOptions) -> Original:
         resizable,
         naming,
         channel_order=stated.channel_order,
+        grey=foreign.grey,
         precision=precision,
     )
 

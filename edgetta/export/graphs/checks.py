@@ -59,7 +59,6 @@ def opset_of(model: ir.Model) -> int:
 
 def serialise(model: ir.Model, classes: int, wanted_opset: int = OPSET) -> bytes:
     """The bytes for the bundle: a stated output shape, a checked opset, and no notes or paths."""
-
     opset = opset_of(model)
     if opset != wanted_opset:
         raise EdgettaError(

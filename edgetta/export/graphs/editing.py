@@ -57,6 +57,11 @@ def array_of(value: ir.Value) -> np.ndarray | None:
     return None if tensor is None else tensor.numpy()
 
 
+def has_branches(model: ir.Model) -> bool:
+    """Whether the graph has an If or a loop."""
+    return any(True for _ in model.graph.subgraphs())
+
+
 def set_scores(graph: ir.Graph, value: ir.Value) -> None:
     """Make `value` the graph's first output, under the name that bundles give it."""
     graph.outputs[0].name = "scores"
@@ -78,7 +83,7 @@ def simplified(graph: bytes) -> ir.Model:
         path = Path(folder, "model.onnx")
         basic_session(graph, str(path))
         model = parse(path.read_bytes())
-    if any(True for _ in model.graph.subgraphs()):
+    if has_branches(model):
         raise EdgettaError(
             "The graph has a branch or a loop, which edgetta cannot convert to another precision.",
             "Use --precision fp32, or write it again with a dynamic batch and no control flow.",

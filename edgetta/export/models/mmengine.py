@@ -71,46 +71,48 @@ class MmConfig:
         )
 
     def settings(self) -> dict[str, Any]:
+        return self._normalisation() | self._resizing()
+
+    def _normalisation(self) -> dict[str, Any]:
+        if not self._preprocessor:
+            return {}
         order = 1 if self.channel_order() == "rgb" else -1
-        found: dict[str, Any] = {}
-        for name, unchanged in ("mean", 0), ("std", 1):
-            if self._preprocessor:
-                found[name] = [
-                    value / 255 for value in self._preprocessor.get(name) or [unchanged]
-                ][::order]
-        steps = [
-            step
-            for step in self._steps
-            if isinstance(step, dict) and step.get("type") not in _NO_CHANGE
-        ]
+        return {
+            name: [value / 255 for value in self._preprocessor.get(name) or [unchanged]][::order]
+            for name, unchanged in (("mean", 0), ("std", 1))
+        }
+
+    def _resizing(self) -> dict[str, Any]:
+        steps = [s for s in self._steps if isinstance(s, dict) and s.get("type") not in _NO_CHANGE]
+        if not steps:
+            return {}
+        by_short_edge = steps[0].get("edge", "short") == "short"
+        stretched = not steps[0].get("keep_ratio")
+        size: Any
         match steps:
-            case []:
-                return found
             case [
                 {"type": "ResizeEdge", "scale": int(short)},
                 {"type": "CenterCrop", "crop_size": int(side)},
-            ] if short and steps[0].get("edge", "short") == "short":
-                found |= {
-                    "input_size": side,
-                    "crop_pct": crop_fraction(side, short),
-                    "crop_mode": "center",
-                }
-            case [{"type": "Resize", "scale": int() | (int(), int()) as size}] if not steps[0].get(
-                "keep_ratio"
-            ):
-                found |= {
-                    "input_size": size if isinstance(size, int) else size[::-1],
-                    "crop_pct": 1.0,
-                    "crop_mode": "squash",
-                }
+            ] if short and by_short_edge:
+                size, kept, mode = side, crop_fraction(side, short), "center"
+            case [{"type": "Resize", "scale": int(side)}] if stretched:
+                size, kept, mode = side, 1.0, "squash"
+            case [{"type": "Resize", "scale": (int(width), int(height))}] if stretched:
+                size, kept, mode = (height, width), 1.0, "squash"
             case _:
                 log.warning(
                     "edgetta does not understand the checkpoint's steps %s. Give "
                     "--input-size and --crop-pct to match them.",
                     some(list(map(str, steps))),
                 )
-                return found
-        return found | {"interpolation": steps[0].get("interpolation", "bilinear")}
+                return {}
+        interpolation = steps[0].get("interpolation", "bilinear")
+        return {
+            "input_size": size,
+            "crop_pct": kept,
+            "crop_mode": mode,
+            "interpolation": interpolation,
+        }
 
 
 def _inside(value: Any, *keys: str) -> dict[str, Any]:

@@ -54,12 +54,12 @@ def open_torch_model(options: ExportOptions) -> TorchModel:
         raise EdgettaError("--weights chooses within a checkpoint.", "Give --checkpoint too.")
     else:
         row = "weights", "the model's own", name
-    if takes_grey(module, preprocessing.size):
+    if grey := takes_grey(module, preprocessing.size):
         preprocessing, rows = for_grey(options, preprocessing, rows)
         module.register_forward_pre_hook(to_grey)
     if options.output_name is not None:
         module.register_forward_hook(partial(pick_output, str(options.output_name)))
-    return TorchModel(source, preprocessing, [*rows, row], checkpoint, copies, name, stated)
+    return TorchModel(source, preprocessing, [*rows, row], checkpoint, copies, name, stated, grey)
 
 
 def _build(options: ExportOptions, checkpoint: Checkpoint | None, stated: Stated) -> PublishedModel:

@@ -50,4 +50,5 @@ def open_torch_original(options: ExportOptions) -> Original:
         {weights: partial(run_other, weights) for weights in list(model.copies)[1:]},
         source=model.name,
         channel_order=model.stated.channel_order,
+        grey=model.grey,
     )

@@ -26,6 +26,7 @@ class TorchModel:
     copies: dict[str, Weights]  # the checkpoint's weights by kind, the chosen ones first
     name: str = ""
     stated: Stated = field(default_factory=Stated)
+    grey: bool = False  # as `Original.grey`
 
     @property
     def module(self) -> nn.Module:

@@ -25,11 +25,12 @@ _AS_PRETRAINED = {
     "googlenet": {"transform_input": True, "aux_logits": False, "init_weights": False},
     "inception_v3": {"transform_input": True, "init_weights": False},
 }
-_PARALLEL_FEATURES = (
-    (r"^features\.module\.", "features."),
-)  # VGG's and AlexNet's, on several GPUs
+# VGG and AlexNet wrap this part alone when they train on several GPUs.
+_PARALLEL_FEATURES = ((r"^features\.module\.", "features."),)
 _EXAMPLES_NOTES = {"arch", "best_acc1", "epoch", "optimizer", "scheduler"}
 _SECTIONS = ("args", "hyper_parameters", "hparams", "config", "cfg")
+_DEEPEST = 8  # sections, one inside another
+_MODEL_NAMES = ("arch", "model_name", "architecture", "backbone", "model")
 _SIZE_NAMES = ("img_size", "image_size", "imgsz", "resolution", "input_size")
 _CLASS_NAMES = ("classes", "class_names", "class_to_idx", "idx_to_class")
 _MAY_MATTER = re.compile(
@@ -149,11 +150,7 @@ def _torchvision(notes: Notes) -> Stated | None:
         name, stated = given.get("model"), {"interpolation": given.get("interpolation")}
     elif {"arch", "best_acc1"} <= notes.keys() <= _EXAMPLES_NOTES:
         # Copies of the example often change its sizes, and they do not save them.
-        return Stated(
-            "checkpoint",
-            f"torchvision:{notes['arch']}",
-            renames=_PARALLEL_FEATURES,
-        )
+        return Stated("checkpoint", f"torchvision:{notes['arch']}", renames=_PARALLEL_FEATURES)
     else:
         return None
     settings = _TORCHVISION | stated | {"input_size": crop, "crop_pct": crop_fraction(crop, resize)}
@@ -178,49 +175,45 @@ def _mmengine(notes: Notes) -> Stated | None:
 
 def _any_script(notes: Notes) -> Stated:
     """The names that Lightning modules and home-made scripts most often use."""
-    found: dict[str, Any] = {}
-    pending = [
-        {
-            key: value
-            for key, value in notes.items()
-            if key in _SECTIONS or not isinstance(value, dict) or key in _CLASS_NAMES
-        }
-    ]
-    for section in pending:
-        for key, value in section.items():
-            if isinstance(value, dict) and key not in _CLASS_NAMES:
-                pending.append(value)
-            elif value is not None:
-                found.setdefault(str(key), value)
+    found = _all_values(notes)
     # A lone number for input_size is as often the width of a layer.
-    sizes = [
+    sizes = (
         found[name]
         for name in _SIZE_NAMES
         if isinstance(found.get(name), list if name == "input_size" else int | list)
-    ]
-    settings = {"input_size": sizes[0] if sizes else None}
-    if all(
-        isinstance(found.get(name), list) and len(found[name]) in (1, 3) for name in ("mean", "std")
-    ):
-        settings |= {name: found.pop(name) for name in ("mean", "std")}
-    settings |= {
-        name: found.pop(name, None)
-        for name in ("crop_pct", "interpolation")
-        if isinstance(found.get(name), float | str)
-    }
-    if unknown := [
+    )
+    settings = {"input_size": next(sizes, None)}
+    if all(isinstance(found.get(n), list) and len(found[n]) in (1, 3) for n in ("mean", "std")):
+        settings |= {"mean": found["mean"], "std": found["std"]}
+    for name in "crop_pct", "interpolation":
+        if isinstance(found.get(name), float | str):
+            settings[name] = found[name]
+    unknown = [
         f"{key}={value}"
         for key, value in found.items()
-        if _MAY_MATTER.search(key) and value is not False
-    ]:
+        if key not in settings and _MAY_MATTER.search(key) and value is not False
+    ]
+    if unknown:
         log.warning(
             "The checkpoint states %s, which edgetta does not understand. Check that "
             "MODEL and the flags agree with it.",
             some(unknown),
         )
-    names = [
-        found[key]
-        for key in ("arch", "model_name", "architecture", "backbone", "model")
-        if isinstance(found.get(key), str)
-    ]
-    return Stated("checkpoint", names[0] if names else "", {}, settings, _labels(found))
+    model = next((found[key] for key in _MODEL_NAMES if isinstance(found.get(key), str)), "")
+    return Stated("checkpoint", model, {}, settings, _labels(found))
+
+
+def _all_values(notes: Notes) -> dict[str, Any]:
+    """By name, from the top and from all through the usual sections. The outermost one counts."""
+
+    def is_section(key: Any, value: Any) -> bool:
+        return isinstance(value, dict) and key not in _CLASS_NAMES
+
+    found: dict[str, Any] = {}
+    level = [item for item in notes.items() if item[0] in _SECTIONS or not is_section(*item)]
+    for _ in range(_DEEPEST):
+        for key, value in level:
+            if value is not None and not is_section(key, value):
+                found.setdefault(str(key), value)
+        level = [item for key, value in level if is_section(key, value) for item in value.items()]
+    return found
