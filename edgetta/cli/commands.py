@@ -23,6 +23,7 @@ from edgetta.cli import (
     policy,
     predict,
 )
+from edgetta.cli.options import Command
 from edgetta.errors import EdgettaError
 from edgetta.text import printable
 
@@ -74,7 +75,7 @@ for command in (
     doctor.doctor,
     demo.demo,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 class _Messages(logging.Handler):

@@ -1,5 +1,6 @@
 """Flags that several commands share."""
 
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -7,11 +8,26 @@ from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from edgetta.api import Bundle
 from edgetta.backends.registry import BACKEND_CHOICES
 from edgetta.export.options import CHOICES
 from edgetta.results import Result
+
+_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?", re.IGNORECASE)
+
+
+class Command(TyperCommand):
+    """A command whose --mean and --std take one number in place of three equal ones."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words = []
+        for before, word, after in zip(["", *args], args, [*args[1:], ""], strict=False):
+            flag, _, value = word.rpartition("=")
+            alone = (flag or before) in ("--mean", "--std") and not _NUMBER.fullmatch(after)
+            words += [word, value, value] if alone and _NUMBER.fullmatch(value) else [word]
+        return super().parse_args(ctx, words)
 
 
 def one_of(choices: Iterable[str], text: str) -> Any:
@@ -83,7 +99,11 @@ InputSizeFlag = Annotated[
     str | None, Option(metavar="N|HxW", help="The size in pixels that the model was trained at.")
 ]
 MeanFlag = Annotated[
-    _Rgb, Option(metavar="R G B", help="What training subtracted from pixels in [0, 1].")
+    _Rgb,
+    Option(
+        metavar="R G B",
+        help="What training subtracted from pixels in [0, 1]. One number stands for three.",
+    ),
 ]
 StdFlag = Annotated[_Rgb, Option(metavar="R G B", help="What training then divided them by.")]
 CropPctFlag = Annotated[
