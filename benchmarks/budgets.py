@@ -10,12 +10,12 @@ from benchmarks.publish import publish, table
 from benchmarks.setups import FULL_SIZE, R18, WORK, bank, data_path, fitted, gain
 from edgetta.bundle.read import open_bundle
 from edgetta.calibrate.fitter import Fitter
-from edgetta.calibrate.pipeline import out_of_fold
 from edgetta.calibrate.problem import Problem
 from edgetta.calibrate.request import Request
 from edgetta.calibrate.staged.budget import Budget
 from edgetta.calibrate.staged.candidates import Candidates, candidates
 from edgetta.calibrate.staged.fit import fit_staged
+from edgetta.calibrate.unseen import out_of_fold
 from edgetta.data.folds import held_out_parts
 from edgetta.data.sets import open_set
 from edgetta.imaging.views import Preprocessing, View

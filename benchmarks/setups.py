@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import edgetta
-from edgetta.bundle.read import MANIFEST, open_bundle
+from edgetta.bundle.manifest import MANIFEST
+from edgetta.bundle.read import open_bundle
 from edgetta.calibrate.fitter import Fitter
 from edgetta.calibrate.request import Request
 from edgetta.data.sets import LabelledSet, open_set

@@ -17,9 +17,6 @@ from edgetta.files import as_path, check_output_file
 from edgetta.imaging.views import check_fit
 from edgetta.runtime.classifier import Classifier, load
 from edgetta.runtime.models import LoadedModels
-from edgetta.runtime.prediction import Prediction
-from edgetta.runtime.stats import Stats
-from edgetta.runtime.stream import Stream
 
 if TYPE_CHECKING:
     from edgetta.bench.result import BenchResult
@@ -30,20 +27,10 @@ if TYPE_CHECKING:
     from edgetta.export.options import ExportResult
     from edgetta.package.pipeline import Package
 
-__all__ = [
-    "Bundle",
-    "Classifier",
-    "EdgettaError",
-    "Prediction",
-    "Stats",
-    "Stream",
-    "finetune",
-    "load",
-]
-
 AnyPath = str | os.PathLike[str]
-_USUAL_REJECT_SHARE = 0.05
 Size = int | str | Sequence[int]
+
+_USUAL_REJECT_SHARE = 0.05
 
 
 def finetune(

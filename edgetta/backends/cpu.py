@@ -58,10 +58,8 @@ class CpuBackend:
         threads = threads or usable_cores()
         self._session = cpu_session(bundle.read(model.graphs[precision]), threads)
         check_input_size(bundle, model, self._session.get_inputs()[0].shape[1:])
-        self._preprocessing, self.other_sizes = (
-            with_pass_order(model.preprocessing),
-            model.other_sizes,
-        )
+        self._preprocessing = with_pass_order(model.preprocessing)
+        self.other_sizes = model.other_sizes
         self._fit: CropMode | None = None
         self._frames: Sequence[Frame] = ()
         self.precision: Precision = precision

@@ -51,8 +51,7 @@ class Entry:
 
 
 def list_entries(bundles: Sequence[LoadedModels], policies: Sequence[str]) -> list[Entry]:
-    """One pass and then the policies of one bundle; or the policies, or the default, of each of
-    two."""
+    """For one bundle, one pass and then the policies. For two, each policy of each."""
     labels = bundles[0].bundle.manifest.labels
     if len(bundles) == 1:
         return [

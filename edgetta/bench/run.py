@@ -17,7 +17,6 @@ from edgetta.bench.foreign import open_foreign_images, score_foreign
 from edgetta.bench.result import BenchResult, PolicyResult
 from edgetta.bench.timing import LiveRun, as_decisions, run_live, time_stages
 from edgetta.bundle.manifest import DEFAULT_POLICY
-from edgetta.data.folds import independent_samples
 from edgetta.data.sets import LabelledSet, open_set
 from edgetta.errors import EdgettaError
 from edgetta.imaging.boxes import MAX_BOXES
@@ -189,7 +188,7 @@ def _scored(
     entries: list[Entry], timed: list[PolicyResult], made: list[Decisions], images: LabelledSet
 ) -> list[PolicyResult]:
     """Every column's mean cost uses the same costs: those of the last policy that has any."""
-    samples, results = independent_samples(images), []
+    samples, results = images.samples, []
     costs = next((entry.costs for entry in reversed(entries) if entry.costs), ())
     for entry, row, decisions in zip(entries, timed, made, strict=True):
         scores = score(decisions, images.labels, made[0].index, samples, entry.judges, costs)

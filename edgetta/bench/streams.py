@@ -12,7 +12,6 @@ from edgetta.bench.entries import Entry
 from edgetta.bench.result import system_line
 from edgetta.bench.run import Trial, describe_system, open_images, warn_of_missed_target
 from edgetta.bundle.manifest import DEFAULT_POLICY
-from edgetta.data.folds import independent_samples
 from edgetta.data.sets import LabelledSet
 from edgetta.errors import EdgettaError
 from edgetta.policy.decide import Decisions
@@ -105,13 +104,14 @@ def bench_stream(models: LoadedModels, trial: Trial) -> StreamBench:
         streamed = {
             ids: replay.run(entry.policy, replay.tracks, entry.checks, ids) for ids in _MODES
         }
-    truth, samples = images.labels[rows], independent_samples(images)[rows]
+    truth, samples = images.labels[rows], images.samples[rows]
     lengths = [len(track) for track in replay.tracks]
     timed = _timed_places(lengths)
     one, own = Classifier(models, "single"), Classifier(models, name)
 
-    def column(title: str, made: Decisions, call: Callable[[int, np.ndarray], Any]) -> Column:
-        judged = entry.judges and title in ("each frame", "stream")
+    def column(
+        title: str, made: Decisions, call: Callable[[int, np.ndarray], Any], judged: bool = False
+    ) -> Column:
         scores = score(made, truth, single.index, samples, judged, entry.costs)
         if judged:
             warn_of_missed_target(entry, scores)
@@ -131,12 +131,12 @@ def bench_stream(models: LoadedModels, trial: Trial) -> StreamBench:
         return [
             column("average", _moving_average(single, ages), lambda _, x: one.predict(x, fit=fit)),
             column("interval", spaced, lambda at, x: spaced.passes[at] and one.predict(x, fit=fit)),
-            column("stream", streamed[with_ids], follow),
+            column("stream", streamed[with_ids], follow, entry.judges),
         ]
 
     plain = [
         column("one pass", single, lambda _, frame: one.predict(frame, fit=fit)),
-        column("each frame", each, lambda _, frame: own.predict(frame, fit=fit)),
+        column("each frame", each, lambda _, frame: own.predict(frame, fit=fit), entry.judges),
     ]
     notes.append(
         f"Scored on {len(lengths)} tracks of {len(rows)} frames in all, and timed on {len(timed)} "

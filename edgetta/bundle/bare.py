@@ -3,6 +3,8 @@
 import shlex
 from pathlib import Path
 
+from edgetta.bundle.manifest import MANIFEST
+
 PLAN_SUFFIXES = (".engine", ".plan", ".trt")
 CHECKPOINT_SUFFIXES = (".pt", ".pth", ".tar", ".ckpt", ".safetensors", ".bin", ".pkl")
 
@@ -13,7 +15,7 @@ def is_bare_file(path: Path) -> bool:
 
 def export_advice(path: Path) -> str:
     """The command that makes a bundle of a bare file."""
-    if (path.parent / "edgetta.json").is_file():
+    if (path.parent / MANIFEST).is_file():
         return f"Give the bundle that it is in: {shlex.quote(str(path.parent))}"
     is_plan = path.suffix.lower() in PLAN_SUFFIXES
     source = path.with_suffix(".onnx") if is_plan else path

@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 from edgetta.imaging.views import Preprocessing, Size, View
 from edgetta.policy.schema import MAIN, Policy, Term
 
+MANIFEST = "edgetta.json"
 FORMAT_VERSION = 2
 MAX_CLASSES = 50_000
 DEFAULT_POLICY = "default"

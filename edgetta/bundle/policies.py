@@ -17,9 +17,9 @@ log = get_logger(__name__)
 def change_policies(bundle: StoredBundle, remove: str | None, default: str | None) -> StoredBundle:
     def change(manifest: Manifest) -> Manifest:
         policies = dict(manifest.policies)
-        for name in {remove, default} - {None} - policies.keys():
+        if absent := [name for name in (remove, default) if name not in (None, *policies)]:
             raise EdgettaError(
-                f"{bundle.path} has no fitted policy {name!r}; it has "
+                f"{bundle.path} has no fitted policy {absent[0]!r}; it has "
                 f"{some(list(policies), 30) or 'none'}.",
                 "Name one that it has, or fit one with `edgetta calibrate --name`.",
             )

@@ -14,14 +14,11 @@ import msgspec
 import numpy as np
 
 from edgetta.bundle.bare import export_advice, is_bare_file
-from edgetta.bundle.manifest import FORMAT_VERSION, File, Manifest, Model
+from edgetta.bundle.manifest import FORMAT_VERSION, MANIFEST, File, Manifest, Model
 from edgetta.errors import EdgettaError
 from edgetta.files import TEMPORARY, as_path
 
-MANIFEST = "edgetta.json"
 MAX_MANIFEST_BYTES = 32 << 20
-
-
 _READ_ATTEMPTS = 100
 
 Value = TypeVar("Value")

@@ -17,8 +17,8 @@ import numpy as np
 from filelock import BaseFileLock, FileLock
 from msgspec.structs import replace
 
-from edgetta.bundle.manifest import FORMAT_VERSION, File, Manifest, uses_format_2
-from edgetta.bundle.read import MANIFEST, StoredBundle, open_bundle, parse_manifest, pending_path
+from edgetta.bundle.manifest import FORMAT_VERSION, MANIFEST, File, Manifest, uses_format_2
+from edgetta.bundle.read import StoredBundle, open_bundle, parse_manifest, pending_path
 from edgetta.errors import EdgettaError
 from edgetta.files import TEMPORARY, check_writable, write_atomically, writing_to
 

@@ -36,8 +36,7 @@ class Fitter:
         return self._finished(method(self.problem, rows, self.budget, self._request.keep_label))
 
     def with_neighbours(self, rows: np.ndarray) -> dict[float, Policy]:
-        """By budget: that policy, and those for the next budget down and up, where there are
-        any."""
+        """By budget: that policy, and any for the next budget down and up."""
         limit = self.budget.limit
         if self._request.preset != STAGED:
             return {limit: self(rows)}

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgetta.calibrate.staged.candidates import Candidates, candidates
-from edgetta.data.folds import independent_samples
 from edgetta.imaging.views import Preprocessing, View
 from edgetta.policy.decide import Fetch
 from edgetta.policy.fusion import log_softmax
@@ -23,7 +22,7 @@ class Problem:
     preprocessing: Preprocessing
     candidates: Candidates
     costs: tuple[float, ...] = ()  # of missing each class
-    samples: np.ndarray | None = None  # as from `independent_samples`; by default, all differ
+    samples: np.ndarray | None = None  # as from `LabelledSet.samples`; by default, all differ
     careful: bool = False  # checks will read the first view, so it should show all that it can
 
     @staticmethod
@@ -36,7 +35,7 @@ class Problem:
             preprocessing,
             candidates(preprocessing, bank.engine.main.other_sizes),
             costs,
-            independent_samples(bank.data),
+            bank.data.samples,
             careful,
         )
 

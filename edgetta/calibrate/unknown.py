@@ -42,21 +42,21 @@ def check_has_features(bundle: StoredBundle) -> None:
 
 
 def fit_checks(
-    bank: Bank, policy: Policy, rows: np.ndarray, samples: np.ndarray, share: float
+    bank: Bank, policy: Policy, rows: np.ndarray, share: float
 ) -> tuple[Checks, Inspection]:
     """Checks that give up `share` of known frames, and their verdict on each of `rows`.
 
     Each image is scored by a fit on the other folds, since a fit finds its own images usual.
     """
-    if len(np.unique(samples[rows])) < _LEAST_SAMPLES:
+    samples, labels = bank.data.samples[rows], bank.data.labels[rows]
+    if len(np.unique(samples)) < _LEAST_SAMPLES:
         raise EdgettaError(
             f"--reject-unknown needs at least {_LEAST_SAMPLES} independent images to fit on.",
             "Add images; a few hundred are best.",
         )
     outputs = bank.logits(MAIN, policy.stages[0].views[:1], rows, inspect=True)[:, 0]
     logits, features, quality = np.split(outputs, [bank.classes, -len(QUALITY)], axis=1)
-    labels = bank.data.labels[rows]
-    fold = deal(samples[rows], bank.data.labels[rows], [1 / FOLDS] * FOLDS)
+    fold = deal(samples, labels, [1 / FOLDS] * FOLDS)
     nearest, signs = np.zeros(len(rows), int), np.zeros((len(rows), 3))
     for part in range(FOLDS):
         others = fold != part

@@ -11,22 +11,6 @@ FOLDS = 5
 _LARGE_SHARE = 10  # a sample with a tenth of all the images is placed before the small ones
 
 
-def independent_samples(data: LabelledSet) -> np.ndarray:
-    """A number for each image, which it shares with its group and with its exact copies."""
-    joined: dict[object, object] = {}
-
-    def root(key: object) -> object:
-        while (parent := joined.setdefault(key, key)) != key:
-            joined[key] = key = joined[parent]
-        return key
-
-    if data.groups is not None:
-        for digest, group in zip(data.digests, data.groups.tolist(), strict=True):
-            joined[root(digest)] = root(group)
-    numbers: dict[object, int] = {}
-    return np.array([numbers.setdefault(root(digest), len(numbers)) for digest in data.digests])
-
-
 def deal(samples: np.ndarray, labels: np.ndarray, shares: Sequence[float]) -> np.ndarray:
     """Each image's part. Samples stay whole, and each class is spread by `shares`."""
     _, first, sample, sizes = np.unique(
@@ -43,13 +27,13 @@ def deal(samples: np.ndarray, labels: np.ndarray, shares: Sequence[float]) -> np
 
 def held_out_parts(data: LabelledSet, holdout: float | None = None) -> list[np.ndarray]:
     """The rows of each fold, or of the one holdout."""
-    samples = independent_samples(data)
-    if not samples.any():
+    if not data.samples.any():
         raise EdgettaError(
             "All the images are one group, or copies of one image, so none can be held out.",
             "Add images from other clips.",
         )
-    part = deal(samples, data.labels, [holdout, 1 - holdout] if holdout else [1 / FOLDS] * FOLDS)
+    shares = [holdout, 1 - holdout] if holdout else [1 / FOLDS] * FOLDS
+    part = deal(data.samples, data.labels, shares)
     parts = [np.flatnonzero(part == index) for index in range(1 if holdout else FOLDS)]
     return [rows for rows in parts if len(rows)]
 

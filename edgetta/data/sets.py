@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,22 @@ class LabelledSet:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @cached_property
+    def samples(self) -> np.ndarray:
+        """A number for each image, which it shares with its group and with its exact copies."""
+        joined: dict[object, object] = {}
+
+        def root(key: object) -> object:
+            while (parent := joined.setdefault(key, key)) != key:
+                joined[key] = key = joined[parent]
+            return key
+
+        if self.groups is not None:
+            for pixels, group in zip(self.digests, self.groups.tolist(), strict=True):
+                joined[root(pixels)] = root(group)
+        numbers: dict[object, int] = {}
+        return np.array([numbers.setdefault(root(pixels), len(numbers)) for pixels in self.digests])
 
     def image(self, index: int) -> np.ndarray:
         """Image `index` as (height, width, 3) uint8 RGB. Any thread may call this."""

@@ -11,8 +11,8 @@ from onnx import helper
 
 from edgetta import __version__
 from edgetta.backends.cpu import cpu_session
-from edgetta.bundle.manifest import DEFAULT_POLICY, Precision
-from edgetta.bundle.read import MANIFEST, StoredBundle
+from edgetta.bundle.manifest import DEFAULT_POLICY, MANIFEST, Precision
+from edgetta.bundle.read import StoredBundle
 from edgetta.errors import EdgettaError
 from edgetta.export.graphs.checks import IR_VERSION, OPSET
 from edgetta.export.graphs.editing import basic_session

@@ -16,7 +16,7 @@ from edgetta.policy.fusion import Mix, mixer, temper
 from edgetta.policy.presets import FIRST
 from edgetta.policy.schema import MAIN, Policy, Streaming
 from edgetta.policy.stress import cost_margin, stage_stress
-from edgetta.policy.verdict import ACCEPTED, BAD_FRAME, UNSURE, cheapest_labels
+from edgetta.policy.verdict import ACCEPTED, BAD_FRAME, UNSURE, cheapest_labels, judge
 
 USUAL_MAX_REUSE = 4
 _FORGOTTEN_AFTER = 60  # calls without the track
@@ -58,7 +58,8 @@ class _Track:
     passes: float = 0.0  # of the frame that last ran
     tries: int = 0  # unsure runs since the region last changed
     doubted: bool = False  # it was sure, and then a frame disagreed
-    checked: tuple[int, float | None] = (ACCEPTED, None)  # the checks' reason and novelty
+    checked: int = ACCEPTED  # what the checks last said
+    novelty: float | None = None
 
 
 class Tracker:
@@ -120,7 +121,9 @@ class Tracker:
             for at in running:
                 tracks[at].sketch = sketches[at].copy()
                 tracks[at].tries *= not changed[at]
-            self._fuse([tracks[at] for at in running], scores, [changes[at] for at in running])
+            ran = [tracks[at] for at in running]
+            self._fuse(ran, scores, [changes[at] for at in running])
+            self._conclude(ran)
         postponed = set(wanted[len(running) :])
         return [
             self._answer(track, at in postponed, changed[at]) for at, track in enumerate(tracks)
@@ -192,7 +195,8 @@ class Tracker:
             if self._checks and view == 0:
                 logits, (novelty, reason) = self._checks.inspect(fetch(*request, True))
                 for at, *checked in zip(rows, reason.tolist(), novelty.tolist(), strict=True):
-                    tracks[at].checked, tracks[at].inspected = (checked[0], checked[1]), self._call
+                    track = tracks[at]
+                    (track.checked, track.novelty), track.inspected = checked, self._call
             else:
                 logits = fetch(*request)
             found.update(zip(rows, logits[:, 0], strict=True))
@@ -222,11 +226,12 @@ class Tracker:
                 tracks[at].passes += second.pass_cost
 
     def _fuse(self, tracks: list[_Track], logits: np.ndarray, changes: list[float]) -> None:
+        """Add each track's new logits to its evidence."""
         settings, alone = self._settings, Mix.of(logits)
         _, labels, stresses = self._verdict(alone)
         scores = np.maximum(alone.scores, _FLOOR)
         for track, row, label, stress, moved in zip(
-            tracks, scores, labels, stresses, changes, strict=True
+            tracks, scores, labels.tolist(), stresses, changes, strict=True
         ):
             jolted = moved > _NEAR_A_CUT * settings.cut_above
             kept = track.weight * settings.memory ** (self._call - track.ran)
@@ -235,24 +240,29 @@ class Tracker:
                 track.doubted or stress < (_LEANING if jolted else settings.overruled_below)
             ):
                 kept = 0.0
-            if track.checked[0] == BAD_FRAME:  # it says nothing of the object, before or after
+            if track.checked == BAD_FRAME:  # it says nothing of the object, before or after
                 kept, track.weight = 0.0, 0.0
             else:
                 track.weight = kept + 1
             track.doubted = bool(disagrees and kept and track.answer.stop == CONFIDENT)
             track.evidence = (kept * track.evidence + row) / (kept + 1)
-        fused = self._verdict(Mix.of(np.array([self._steadied(track) for track in tracks])))
-        for track, probs, label, stress in zip(tracks, *fused, strict=True):
-            if stress < settings.sure_below and not track.doubted:
+
+    def _conclude(self, tracks: list[_Track]) -> None:
+        """Give each track the answer of its evidence, and choose its next view."""
+        evidence = Mix.of(np.array([self._steadied(track) for track in tracks]))
+        probs, labels, stresses = self._verdict(evidence)
+        unsure = judge(probs, labels, self._accept_from, None)
+        for at, (track, stress) in enumerate(zip(tracks, stresses, strict=True)):
+            if stress < self._settings.sure_below and not track.doubted:
                 stop, track.tries, track.next_view = CONFIDENT, 0, 0
             else:
                 track.tries += 1
                 done = track.tries >= max(_LEAST_TRIES, len(self.views)) and not track.doubted
                 stop = EXHAUSTED if done else CONTINUING
                 track.next_view = 0 if track.doubted else track.next_view % len(self.views)
-            reason = max(track.checked[0], UNSURE * (probs.item(label) < self._accept_from))
+            reason = track.checked if unsure is None else max(track.checked, unsure.item(at))
             track.answer = Answer(
-                probs.copy(), label, stress, reason, track.checked[1], stop, track.passes
+                probs[at].copy(), labels.item(at), stress, reason, track.novelty, stop, track.passes
             )
             track.ran = self._call
 
@@ -269,12 +279,12 @@ class Tracker:
             scores[label] += (lead + 1e-3) * self._temperature
         return scores
 
-    def _verdict(self, mix: Mix) -> tuple[np.ndarray, list[int], list[float]]:
+    def _verdict(self, mix: Mix) -> tuple[np.ndarray, np.ndarray, list[float]]:
         """Probabilities, labels, and how near each label is to becoming another."""
         probs, costs = temper(mix.scores, self._temperature, mix.top), self._policy.costs
         labels = cheapest_labels(probs, costs) if costs else mix.top
         stress = cost_margin(Mix(mix.scores / self._temperature, mix.top), costs, 1.0)
-        return probs, labels.tolist(), stress.tolist()
+        return probs, labels, stress.tolist()
 
     def _answer(self, track: _Track, postponed: bool, changed: bool) -> Answer | None:
         if track.answer is None or track.ran == self._call:

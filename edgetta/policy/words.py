@@ -1,7 +1,7 @@
 """Preprocessing and policies, said in words."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from edgetta.imaging.views import Preprocessing, View, size_name
 from edgetta.policy.schema import MAIN, Policy, Stage
@@ -31,66 +31,64 @@ def describe_policy(
     labels: Sequence[str] = (),
 ) -> str:
     """`shares` holds the share of frames that run each stage, where that is known."""
+    sentences = *_views(policy, shares), *_labels(policy, labels), *_verdicts(policy, has_checks)
+    return " ".join([*sentences, *_stream(policy)])
+
+
+def _views(policy: Policy, shares: Sequence[float]) -> Iterator[str]:
     first, *later = policy.stages
-    opening = _describe_stage(first)
-    if first.views[0].anchor == "box" and len(first.views) == 1:
-        opening += (
-            f", which spans {first.views[0].width:.1%} of the frame, in place of the centre view"
-        )
+    opening, view = _describe_stage(first), first.views[0]
+    if view.anchor == "box" and len(first.views) == 1:
+        opening += f", which spans {view.width:.1%} of the frame, in place of the centre view"
     if first.size:
         opening += f", which costs {first.pass_cost:.2f} of a pass"
-    sentences = [f"Every frame gets {opening}."]
+    yield f"Every frame gets {opening}."
     steps = [_describe_stage(stage) for stage in later]
     if later and shares:
-        parts = [
-            f"{f'{share:.0%}' if share >= 0.005 else 'under 1%'}{'' if at else ' also get'} "
-            + (
-                step.replace("a ", "another ", 1)
-                if step[:2] == "a " and step in steps[:at]
-                else step
-            )
-            for at, (share, step) in enumerate(zip(shares[1:], steps, strict=True))
-        ]
-        sentences.append(f"{'; '.join(parts)}.".capitalize())
+        parts = []
+        for at, (share, step) in enumerate(zip(shares[1:], steps, strict=True)):
+            frames = f"{share:.0%}" if share >= 0.005 else "under 1%"
+            if step.startswith("a ") and step in steps[:at]:
+                step = step.replace("a ", "another ", 1)
+            parts.append(f"{frames} {step}" if at else f"{frames} also get {step}")
+        yield f"{'; '.join(parts)}.".capitalize()
     elif later:
-        sentences.append(f"The more stressed it is, the more of these it gets: {'; '.join(steps)}.")
+        yield f"The more stressed it is, the more of these it gets: {'; '.join(steps)}."
     if policy.fit:
-        sentences.append(f"Frames and boxes are fitted to the input by {policy.fit!r}.")
+        yield f"Frames and boxes are fitted to the input by {policy.fit!r}."
+
+
+def _labels(policy: Policy, labels: Sequence[str]) -> Iterator[str]:
     if policy.keep_label:
-        sentences.append("Extra views change the confidence, and never the label.")
-    costs = [
-        f"{name!r} costs {cost:g}"
-        for name, cost in zip(labels, policy.costs, strict=False)
-        if cost != 1
-    ]
-    if costs:
-        sentences.append(
-            f"Missing {', '.join(costs)} ordinary errors, and labels are the cheapest guess."
-        )
+        yield "Extra views change the confidence, and never the label."
+    pairs = zip(labels, policy.costs, strict=False)
+    if costs := [f"{name!r} costs {cost:g}" for name, cost in pairs if cost != 1]:
+        yield f"Missing {', '.join(costs)} ordinary errors, and labels are the cheapest guess."
+
+
+def _verdicts(policy: Policy, has_checks: bool) -> Iterator[str]:
     if has_checks:
-        sentences.append("Unknown objects and bad frames are not accepted.")
+        yield "Unknown objects and bad frames are not accepted."
     if policy.accept_above is not None:
         promise = "calibrate again for a guarantee"
         if policy.target_accuracy:
             promise = f"at least {100 * policy.target_accuracy:g}% of those are right"
-        sentences.append(
-            f"Answers are accepted from a confidence of {policy.accept_above:.4f}; {promise}."
-        )
+        yield f"Answers are accepted from a confidence of {policy.accept_above:.4f}; {promise}."
     if policy.target_accuracy and policy.most_views > 1:
         cut = policy.accept_cut_short_above
         rule = "is never accepted" if cut is None else f"needs {cut:.4f}"
-        sentences.append(f"One that a deadline or a cap cuts short {rule}.")
+        yield f"One that a deadline or a cap cuts short {rule}."
+
+
+def _stream(policy: Policy) -> Iterator[str]:
     if stream := policy.stream:
-        sentences.append(
+        yield (
             f"A stream keeps {stream.memory:.0%} of its evidence from frame to frame, and reuses a "
             f"sure answer while the picture changes by under {stream.reuse_below:.0%} of "
             "its contrast."
         )
         if stream.accept_above is not None:
-            sentences.append(
-                f"It reaches the target from a confidence of {stream.accept_above:.4f}."
-            )
-    return " ".join(sentences)
+            yield f"It reaches the target from a confidence of {stream.accept_above:.4f}."
 
 
 def _describe_stage(stage: Stage) -> str:

@@ -98,7 +98,7 @@ def score(
     costs: Sequence[float] = (),
 ) -> Scores:
     """`baseline` holds the labels that gains are measured against, and `samples` is as from
-    `independent_samples`. `judged` says that the policy has a target or checks."""
+    `LabelledSet.samples`. `judged` says that the policy has a target or checks."""
     correct, confidence = decisions.index == labels, decisions.confidence.astype(float)
     change = correct.astype(int) - (baseline == labels)
     of_truth = decisions.probs[np.arange(len(labels)), labels].astype(float)

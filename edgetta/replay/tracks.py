@@ -92,7 +92,7 @@ class TrackReplay:
 
 
 def _as_decisions(answers: Sequence[Answer]) -> Decisions:
-    probs, label, stress, reason, novelty, stop, passes, age = map(
-        np.array, zip(*answers, strict=True)
-    )
-    return Decisions(probs, label, stress, passes, 0 * age, stop, reason, novelty.astype(float))
+    columns = map(np.array, zip(*answers, strict=True))
+    probs, label, stress, reason, novelty, stop, passes, _ = columns
+    stage = np.zeros(len(answers), int)
+    return Decisions(probs, label, stress, passes, stage, stop, reason, novelty.astype(float))

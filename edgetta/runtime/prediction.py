@@ -77,7 +77,6 @@ def fill_in(
     for at, row in enumerate(exit.rows.tolist()):
         reason = None if exit.reason is None else REASONS[exit.reason[at]]
         index, probs = indices[at], exit.probs[at].copy()
-
         # A frozen dataclass's own __init__ takes three times as long.
         prediction = answers[places[row]] = object.__new__(Prediction)
         prediction.__dict__.update(

@@ -1,7 +1,6 @@
 """The fitting steps, on made-up logits whose right answer is known."""
 
 import dataclasses
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from edgetta.calibrate.staged.candidates import candidates
 from edgetta.calibrate.staged.fit import fit_staged
 from edgetta.calibrate.temperature import fit_temperature
 from edgetta.data.folds import held_out_parts
+from edgetta.data.sets import LabelledSet
 from edgetta.imaging.views import Preprocessing
 from edgetta.policy.decide import Grant, decide
 from edgetta.policy.presets import FIRST
@@ -88,12 +88,14 @@ def test_costs_move_the_gate_to_the_boundary_between_the_cheapest_labels():
     assert (first.max(axis=1)[near] > 0.8).sum() > 5  # which a gate on plain confidence would pass
 
 
+def grouped_set(labels, groups, digests):
+    return LabelledSet(("a", "b", "c"), labels, ("",) * len(labels), groups, digests, read=None)
+
+
 @pytest.mark.parametrize("holdout", [None, 0.25])
 def test_a_group_stays_in_one_fold(holdout):
     groups = np.random.default_rng(0).integers(0, 40, 600)
-    parts = held_out_parts(
-        SimpleNamespace(groups=groups, labels=groups % 3, digests=DIGESTS), holdout
-    )
+    parts = held_out_parts(grouped_set(groups % 3, groups, DIGESTS), holdout)
     assert sum(map(len, parts)) == pytest.approx(600 * (holdout or 1), abs=15)
     for part in parts:
         assert not set(groups[part]) & set(np.delete(groups, part))
@@ -101,7 +103,7 @@ def test_a_group_stays_in_one_fold(holdout):
 
 def test_a_copy_ties_two_groups_together_and_every_fold_gets_the_rare_class():
     groups, digests = np.arange(600) // 2, [*DIGESTS[:599], DIGESTS[0]]
-    data = SimpleNamespace(groups=groups, labels=(groups % 60 == 7).astype(int), digests=digests)
+    data = grouped_set((groups % 60 == 7).astype(int), groups, digests)
     parts = held_out_parts(data)
     assert any({0, 1, 598, 599} <= set(part) for part in parts)
     assert [data.labels[part].sum() for part in parts] == [2] * 5

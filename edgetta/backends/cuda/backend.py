@@ -61,7 +61,6 @@ class GpuBackend:
             self._close()
             raise
         self.sources = _NO_SOURCES
-
         self._unfinished = False
         self.stream: int | None = int(gpu.stream)
         self.batch_sizes, self.other_sizes = network.batches, network.other_sizes

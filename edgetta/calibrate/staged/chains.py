@@ -33,8 +33,7 @@ class _Mixed(NamedTuple):
 def make_chain(
     survey: Survey, first: View, counts: Sequence[int], budget: Budget, thrift: float
 ) -> list[Link]:
-    """Stages of up to `counts` views each. A stage's gain is divided by its cost to the
-    `thrift`."""
+    """Stages of up to `counts` views each, chosen by their gain over `cost ** thrift`."""
     belief, at = survey.belief(_TRUST_IN_LABELS), survey.views.index(first)
     inverse = np.array(1 / survey.temperature)
     for _ in range(4):

@@ -1,0 +1,68 @@
+"""What `calibrate` warns of, and what it advises."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from edgetta.bundle.read import StoredBundle
+from edgetta.calibrate.acceptance import RISK
+from edgetta.calibrate.fitter import Fitter
+from edgetta.calibrate.presets import STAGED
+from edgetta.calibrate.request import Request
+from edgetta.calibrate.temperature import is_at_limit
+from edgetta.data.sets import LabelledSet
+from edgetta.policy.presets import FIRST
+from edgetta.policy.schema import Policy
+from edgetta.replay.leakage import warn_of_overlap
+from edgetta.replay.metrics import Scores
+from edgetta.text import get_logger, some
+
+log = get_logger(__name__)
+
+_FEW_IMAGES = 100
+
+
+def warn_of_weak_data(bundle: StoredBundle, images: LabelledSet) -> None:
+    warn_of_overlap(bundle, bundle.manifest.training_images, images, "to train the model")
+    if (count := images.samples.max() + 1) < _FEW_IMAGES:
+        what = "images" if count == len(images) else "groups of images"
+        log.warning("%d %s are few: a few hundred give a far better policy.", count, what)
+    counts = np.bincount(images.labels, minlength=len(images.classes))
+    if absent := [images.classes[index] for index in np.flatnonzero(counts == 0)]:
+        log.warning(
+            "There are no images of %s, so nothing here holds for those classes, and "
+            "--reject-unknown would take them for unknown objects.",
+            some(absent),
+        )
+
+
+def warn_of_odd_scale(policy: Policy) -> None:
+    if any(is_at_limit(stage.temperature) for stage in policy.stages):
+        log.warning(
+            "A temperature is at the end of its range, so the confidence cannot be trusted. The "
+            "model's logits are far too large or too small: check how its outputs are scaled."
+        )
+
+
+def advise(policy: Policy, fitter: Fitter, request: Request, after: Scores) -> Iterator[str]:
+    if request.target_accuracy:
+        yield (
+            f"That is certified by Learn then Test with {1 - RISK:.1%} confidence, for images like "
+            "these. It is an accuracy over all classes together, not for each."
+        )
+    if request.stream:
+        yield "The table is for frames taken singly. `edgetta bench --stream` scores the stream."
+    if request.preset != STAGED:
+        return
+    budget = fitter.budget
+    if policy.most_views == 1 and budget.limit > budget.cost(None, 1):
+        rest = ", so only confidence is adjusted" * (policy.stages[0].views == (FIRST,))
+        yield f"More views did not help on these images{rest}."
+    least_gain, most_gain = after.gain_interval
+    if most_gain < 0 and not policy.costs:
+        yield "This is less accurate than one full-size pass. A larger budget would lose less."
+    elif after.passes > 1.05 and least_gain <= 0 and not (policy.keep_label or policy.costs):
+        yield "The gain is within the noise of so few images. `edgetta bench` on more would tell."
+    # A GPU that runs a batch in about the time of one view gains nothing from small views.
+    if (advice := fitter.build_advice()) and not budget.has_cheap_batches:
+        yield advice

@@ -1,0 +1,110 @@
+"""Scoring a fit on images that it did not see: a holdout, or each fold in turn."""
+
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from edgetta.calibrate.fitter import Fitter
+from edgetta.calibrate.request import Request
+from edgetta.calibrate.staged.stages import tempered_mean
+from edgetta.data.folds import held_out_parts
+from edgetta.data.sets import LabelledSet
+from edgetta.errors import EdgettaError
+from edgetta.policy.checks import Checks
+from edgetta.policy.decide import Decisions
+from edgetta.policy.presets import FIRST
+from edgetta.policy.schema import Policy
+from edgetta.policy.verdict import Inspection
+from edgetta.replay.bank import Bank
+
+# The share of the images that a target is certified on. A policy needs few; checks need more.
+_CERTIFYING, _CERTIFYING_WITH_CHECKS = 0.7, 0.5
+
+FittedChecks = tuple[Checks, Inspection] | tuple[None, None]
+"""As from `fit_checks`, or nothing for a policy without checks."""
+
+
+class Holdout:
+    """The policy is fitted on some of the images, and scored on the others."""
+
+    def __init__(self, images: LabelledSet, share: float) -> None:
+        (self.scored_rows,) = held_out_parts(images, share)
+        self.fitted_rows = np.setdiff1d(np.arange(len(images)), self.scored_rows)
+        self.title = "a holdout"
+        self._by_budget: dict[float, Policy] = {}
+
+    def fit(self, fitter: Fitter) -> Policy:
+        self._by_budget = fitter.with_neighbours(self.fitted_rows)
+        return self._by_budget[fitter.budget.limit]
+
+    def decisions(
+        self, bank: Bank, fitter: Fitter, policy: Policy, checked: FittedChecks
+    ) -> dict[float, Decisions]:
+        """On the scored rows, for the budget of the finished `policy` and for its neighbours."""
+        rows = self.scored_rows
+        found = {limit: bank.replay(each, rows) for limit, each in self._by_budget.items()}
+        return found | {fitter.budget.limit: bank.replay(policy, rows, checked[0])}
+
+
+class CrossValidation:
+    """The policy is fitted on all the images. Each fold is scored by a fit on the other folds."""
+
+    def __init__(self, images: LabelledSet) -> None:
+        self._folds = held_out_parts(images)
+        self.fitted_rows, self.scored_rows = np.arange(len(images)), np.concatenate(self._folds)
+        self.title = f"{len(self._folds)}-fold cross-validation"
+
+    def fit(self, fitter: Fitter) -> Policy:
+        return fitter(self.fitted_rows)
+
+    def decisions(
+        self, bank: Bank, fitter: Fitter, policy: Policy, checked: FittedChecks
+    ) -> dict[float, Decisions]:
+        """As `Holdout.decisions`. The checks have been cross-validated already."""
+        found, (_, inspection) = out_of_fold(bank, fitter, self._folds), checked
+        if inspection:
+            limit = fitter.budget.limit
+            found[limit] = replace(found[limit], reason=inspection.reason[self.scored_rows])
+        return found
+
+
+Split = Holdout | CrossValidation
+
+
+def split_images(images: LabelledSet, request: Request) -> Split:
+    if request.holdout:
+        return Holdout(images, request.holdout)
+    if request.target_accuracy:
+        return Holdout(images, _CERTIFYING_WITH_CHECKS if request.reject_share else _CERTIFYING)
+    return CrossValidation(images)
+
+
+def out_of_fold(bank: Bank, fitter: Fitter, parts: list[np.ndarray]) -> dict[float, Decisions]:
+    """By budget: each part's decisions, from the whole fit run again on the other parts."""
+    rows = np.sort(np.concatenate(parts))
+    folds = [(fitter.with_neighbours(np.setdiff1d(rows, part)), part) for part in parts]
+    return {
+        limit: Decisions.join([bank.replay(policies[limit], part) for policies, part in folds])
+        for limit in folds[0][0]
+    }
+
+
+def check_recall(bank: Bank, fitter: Fitter, split: Split, unseen: Decisions) -> None:
+    """Refuse a small first view if it misses more of a costly class than one full pass does."""
+    problem, truth = fitter.problem, bank.data.labels[split.scored_rows]
+    full = tempered_mean(problem, split.fitted_rows, (FIRST,), False)
+    one_pass = bank.replay(structs.replace(full, costs=problem.costs), split.scored_rows)
+    before, after = (
+        np.bincount(truth[made.index == truth], minlength=problem.classes)
+        for made in (one_pass, unseen)
+    )
+    harmed = (np.array(problem.costs) > min(problem.costs)) & (after < before)
+    if harmed.any():
+        label = int(harmed.argmax())
+        raise EdgettaError(
+            f"This budget needs small views, and they find {after[label]} held-out images of "
+            f"{bank.engine.bundle.manifest.labels[label]!r} where one full-size pass "
+            f"finds {before[label]}.",
+            "Nothing was saved. Raise the budget to one pass or more.",
+        )
