@@ -47,7 +47,7 @@ def signs() -> None:
     publish("streams.md", "signs", table(["", *HEADER], rows))
 
 
-def make_pans(split: str, count: int = 90, length: int = 20) -> dict[str, np.ndarray]:
+def make_pans(split: str, count: int = 600, length: int = 20) -> dict[str, np.ndarray]:
     """A window of 80% of the scene crosses it in a straight line, with sensor noise."""
     scenes, random = open_set(data_path(f"aid/{split}")), np.random.default_rng(0)
     frames, chosen = [], random.permutation(len(scenes))[:count]

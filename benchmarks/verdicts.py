@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -144,56 +145,75 @@ def unknown() -> None:
     publish("verdicts.md", "unknown", table([*header, "Blank or noise accepted"], rows))
 
 
-def line(count: int = 3) -> None:
+class Outcome(NamedTuple):
+    """What one policy did on a line's test images."""
+
+    missed: int
+    alarms: int
+    cost: float
+    blurred_as_ok: float  # the share of blurred defects that were accepted as ok
+    rejected: tuple[float, float]  # shares of the ok images and of the defects
+
+
+def run_line(name: str, defect: str, seed: int) -> list[Outcome]:
+    """One pass, plain `calibrate` and `--cost`, where six scenes drawn by `seed` stand for ok."""
     train, val, test = (read(f"aid/{split}") for split in ("train", "val", "test"))
-    others, rows = sorted(set(test[1]) - {"Viaduct"}), []
-    for seed in range(count):
-        good = sorted(np.random.default_rng(seed).permutation(others)[:6].tolist())
-        names = dict.fromkeys(good, "ok") | {"Viaduct": "defect"}
-        images, labels = renamed(train, names)  # Viaduct comes last, so this keeps 17 of its 50
-        bundle = head_on(f"line-{seed}", (images[:317], labels[:317]))
-        images, labels = renamed(test, names)
-        defect, ok = np.array(labels) == "defect", bundle.labels.index("ok")
-        blurred = [
-            np.asarray(Image.fromarray(images[at]).filter(ImageFilter.GaussianBlur(4)))
-            for at in np.flatnonzero(defect)
-        ]
-        bundle.calibrate(renamed(val, names), name="plain", backend="cpu")
-        bundle.calibrate(
-            renamed(val, names), cost={"defect": 20}, reject_unknown=True, backend="cpu"
+    others = sorted(set(test[1]) - {defect})
+    good = sorted(np.random.default_rng(seed).permutation(others)[:6].tolist())
+    names = dict.fromkeys(good, "ok") | {defect: "defect"}
+    fine, faulty = renamed(train, dict.fromkeys(good, "ok")), renamed(train, {defect: "defect"})
+    bundle = head_on(name, (fine[0] + faulty[0][:17], fine[1] + faulty[1][:17]))
+    bundle.calibrate(renamed(val, names), name="plain", backend="cpu")
+    bundle.calibrate(renamed(val, names), cost={"defect": 20}, reject_unknown=True, backend="cpu")
+    images, labels = renamed(test, names)
+    bad, ok = np.array(labels) == "defect", bundle.labels.index("ok")
+    blurred = [
+        np.asarray(Image.fromarray(images[at]).filter(ImageFilter.GaussianBlur(4)))
+        for at in np.flatnonzero(bad)
+    ]
+
+    def outcome(policy: str) -> Outcome:
+        made, soft = replayed(bundle, policy, images), replayed(bundle, policy, blurred)
+        missed, alarms = int(np.sum(made.index[bad] == ok)), int(np.sum(made.index[~bad] != ok))
+        return Outcome(
+            missed,
+            alarms,
+            (20 * missed + alarms) / len(images),
+            float(np.mean(soft.accepted & (soft.index == ok))),
+            (float(np.mean(~made.accepted[~bad])), float(np.mean(~made.accepted[bad]))),
         )
-        cells, costs = [], []
-        for policy in "single", "plain", "default":
-            made, soft = replayed(bundle, policy, images), replayed(bundle, policy, blurred)
-            missed = np.sum((made.index == ok) & defect)
-            alarms = np.sum((made.index != ok) & ~defect)
-            costs.append((20 * missed + alarms) / len(images))
-            cells.append(
-                [
-                    f"{missed}",
-                    f"{alarms}",
-                    f"{costs[-1]:.3f}",
-                    f"{np.mean(soft.accepted & (soft.index == ok)):.0%}",
-                ]
-            )
-        lost = f"{np.mean(~made.accepted[~defect]):.0%}, {np.mean(~made.accepted[defect]):.0%}"
+
+    return [outcome(policy) for policy in ("single", "plain", "default")]
+
+
+def line() -> None:
+    """Viaduct against three sets of scenes, and then every third scene in its place."""
+    scenes = sorted(path.name for path in data_path("aid/test").iterdir())
+    lines = [(f"line-{seed}", "Viaduct", seed) for seed in range(3)]
+    lines += [(f"line-{name}", name, 3 + at) for at, name in enumerate(scenes[::3])]
+    found = [(defect, run_line(name, defect, seed)) for name, defect, seed in lines]
+    means = [
+        Outcome(*(np.mean(values, axis=0) for values in zip(*column, strict=True)))
+        for column in zip(*(outcomes for _, outcomes in found), strict=True)
+    ]
+    rows = []
+    for title, outcomes in [*found, ("**Mean**", means)]:
+        one, plain, costed = outcomes
+        cells = (
+            (f"{x.missed:.3g}", f"{x.alarms:.3g}", f"{x.cost:.3f}", f"{x.blurred_as_ok:.0%}")
+            for x in outcomes
+        )
         rows.append(
             [
-                ", ".join(good),
+                title,
                 *map(" → ".join, zip(*cells, strict=True)),
-                f"{costs[2] / costs[0]:.0%}, {costs[2] / costs[1]:.0%}",
-                lost,
+                ", ".join(f"{costed.cost / x.cost:.0%}" if x.cost else "-" for x in (one, plain)),
+                ", ".join(f"{share:.0%}" for share in costed.rejected),
             ]
         )
-    header = [
-        "The ok classes",
-        "Missed, of 50",
-        "False alarms, of 300",
-        "Mean cost",
-        "Blurred defects accepted as ok",
-    ]
-    header += ["Cost, of one pass's and of plain's", "Rejected: ok, defects"]
-    publish("verdicts.md", "line", table(header, rows))
+    header = ["The defect", "Missed, of 50", "False alarms, of 300", "Mean cost"]
+    header += ["Blurred defects accepted as ok", "Cost, of one pass's and of plain's"]
+    publish("verdicts.md", "line", table([*header, "Rejected: ok, defects"], rows))
 
 
 def overhead() -> None:
