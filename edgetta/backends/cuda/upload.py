@@ -170,10 +170,7 @@ class Uploader:
             return address - top * strides[0] - left * strides[1], strides
         target, copy = self._claim(rows.length * rows.height), self._copy
         if self._free <= self._end:
-            copy.srcHost, copy.srcPitch = (
-                array.ctypes.data + rows.offset,
-                rows.pitch,
-            )
+            copy.srcHost, copy.srcPitch = array.ctypes.data + rows.offset, rows.pitch
             copy.dstDevice, copy.dstPitch = target, rows.length
             copy.WidthInBytes, copy.Height = rows.length, rows.height
             call("cuMemcpy2DAsync", copy, self._gpu.stream)  # staged only if it is not pinned
