@@ -71,7 +71,8 @@ class StreamBench(Result):
             "label while the object stays the same. Frames to follow is the wait for the right "
             "label after the class changes.",
             f"The moving average runs every frame, and keeps {_AVERAGE_KEEPS:.0%} of its "
-            "probabilities. The fixed interval spends the stream's passes evenly.",
+            "probabilities. The fixed interval spends the stream's passes evenly. The times of "
+            "both are those of one pass, on the frames that they run.",
             "",
             system_line(self.system),
             *self.notes,
@@ -109,14 +110,18 @@ def bench_stream(models: LoadedModels, trial: Trial) -> StreamBench:
     timed = _timed_places(lengths)
     one, own = Classifier(models, "single"), Classifier(models, name)
 
-    def column(
-        title: str, made: Decisions, call: Callable[[int, np.ndarray], Any], judged: bool = False
-    ) -> Column:
+    def time_each(call: Callable[[int, np.ndarray], Any]) -> np.ndarray:
+        return _milliseconds(call, images, rows, timed)
+
+    # The moving average and the fixed interval make this same call, on all frames or on some.
+    one_pass_ms = time_each(lambda _, frame: one.predict(frame, fit=fit))
+
+    def column(title: str, made: Decisions, times: np.ndarray, judged: bool = False) -> Column:
         scores = score(made, truth, single.index, samples, judged, entry.costs)
         if judged:
             warn_of_missed_target(entry, scores)
         moves = steadiness(made.index, images.labels, replay.tracks)
-        return Column(title, scores, moves, _mean_ms(call, images, rows, timed))
+        return Column(title, scores, moves, float(times.mean()))
 
     def against_rivals(with_ids: bool) -> list[Column]:
         ages = np.concatenate([np.arange(n) for n in (lengths if with_ids else [len(rows)])])
@@ -129,14 +134,15 @@ def bench_stream(models: LoadedModels, trial: Trial) -> StreamBench:
             stream.predict(frame, fit=fit)
 
         return [
-            column("average", _moving_average(single, ages), lambda _, x: one.predict(x, fit=fit)),
-            column("interval", spaced, lambda at, x: spaced.passes[at] and one.predict(x, fit=fit)),
-            column("stream", streamed[with_ids], follow, entry.judges),
+            column("average", _moving_average(single, ages), one_pass_ms),
+            column("interval", spaced, one_pass_ms * spaced.passes[timed]),
+            column("stream", streamed[with_ids], time_each(follow), entry.judges),
         ]
 
+    each_ms = time_each(lambda _, frame: own.predict(frame, fit=fit))
     plain = [
-        column("one pass", single, lambda _, frame: one.predict(frame, fit=fit)),
-        column("each frame", each, lambda _, frame: own.predict(frame, fit=fit), entry.judges),
+        column("one pass", single, one_pass_ms),
+        column("each frame", each, each_ms, entry.judges),
     ]
     notes.append(
         f"Scored on {len(lengths)} tracks of {len(rows)} frames in all, and timed on {len(timed)} "
@@ -153,15 +159,15 @@ def _timed_places(lengths: Sequence[int]) -> np.ndarray:
     return np.concatenate([tracks[at] for at in order])[:_TIMED_FRAMES]
 
 
-def _mean_ms(
+def _milliseconds(
     call: Callable[[int, np.ndarray], Any], images: LabelledSet, rows: np.ndarray, timed: np.ndarray
-) -> float:
-    seconds = 0.0
+) -> np.ndarray:
+    seconds = []
     for at in timed.tolist():
         frame, start = images.image(rows[at]), time.perf_counter()
         call(at, frame)
-        seconds += time.perf_counter() - start
-    return 1000 * seconds / len(timed)
+        seconds.append(time.perf_counter() - start)
+    return 1000 * np.array(seconds)
 
 
 def _moving_average(single: Decisions, ages: np.ndarray) -> Decisions:

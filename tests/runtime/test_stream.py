@@ -169,9 +169,10 @@ def test_a_guarantee_is_claimed_only_when_fitted_for_streams(tmp_path, caplog):
     bundle.load("cpu", policy="single frames").stream()
     assert "not guaranteed" in caplog.text
     result = bundle.bench(make_tracks(100, seed=1), stream=True).to_dict()
-    single, _, _, interval, stream = result["with_ids"]
+    single, _, average, interval, stream = result["with_ids"]
     assert stream["accepted_top1"] > 0.8 and stream["flips"] < single["flips"]
     assert interval["passes"] == pytest.approx(stream["passes"], abs=0.1)
+    assert 0 < interval["ms"]["mean"] < average["ms"]["mean"] == single["ms"]["mean"]
 
 
 @pytest.mark.parametrize("command", ["calibrate", "bench"])
