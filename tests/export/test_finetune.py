@@ -4,6 +4,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_info
 
 import edgetta
 from edgetta.bundle.read import open_bundle
@@ -28,6 +29,12 @@ def clusters(count, noise, width=12):
 
 def accuracy(head, labels):
     return np.mean(head.guesses == labels[head.held])
+
+
+def test_fitting_a_head_leaves_the_callers_thread_pools_as_they_were():
+    before = threadpool_info()
+    fit_head(*clusters(100, 2), 4)
+    assert threadpool_info() == before
 
 
 def test_the_head_is_the_optimum_that_scikit_learn_finds():

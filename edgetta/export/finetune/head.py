@@ -99,13 +99,18 @@ def _solve(
         errors[np.arange(len(x)), labels] -= 1
         return loss, ((x.T @ errors / len(x) + penalty * weights) * step).ravel()
 
-    result = require("scipy.optimize", "export").minimize(
-        objective,
-        (start / step).ravel(),
-        jac=True,
-        method="L-BFGS-B",
-        options={"maxiter": _MAX_ITERATIONS, "ftol": tolerance, "gtol": 1e-7},
-    )
+    minimize = require("scipy.optimize", "export").minimize
+    # scipy's wheel has a BLAS of its own, whose waiting threads take the cores from numpy's.
+    pools = require("threadpoolctl", "export").ThreadpoolController()
+    own = [pool["filepath"] for pool in pools.info() if "scipy.libs" in pool["filepath"]]
+    with pools.select(filepath=own).limit(limits=1):
+        result = minimize(
+            objective,
+            (start / step).ravel(),
+            jac=True,
+            method="L-BFGS-B",
+            options={"maxiter": _MAX_ITERATIONS, "ftol": tolerance, "gtol": 1e-7},
+        )
     if result.nit >= _MAX_ITERATIONS:
         log.warning("The head had not converged after %d iterations.", result.nit)
     return result.x.reshape(start.shape) * step
