@@ -41,8 +41,11 @@ def demo(
     calibrate(bundle, images / "val")
     _show("bench", "--engine", bundle, "--data", images / "tracks.csv", "--stream")
     bench([bundle], images / "tracks.csv", stream=True)
-    _show("bench", "--engine", bundle, "--data", images / "test", "--report", report)
-    bench([bundle], images / "test", report=report)
+    policies = ["tta-4", "default"]
+    flags = [f"--policy={name}" for name in policies]
+    _show("bench", "--engine", bundle, "--data", images / "test", *flags, "--report", report)
+    bench([bundle], images / "test", policies, report=report)
+    say("Without --policy, bench also runs ten-crop: ten passes on every image.")
 
 
 def _show(*words: object) -> None:
