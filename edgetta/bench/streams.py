@@ -28,6 +28,7 @@ _TIMED_FRAMES = 300
 _AVERAGE_KEEPS = 0.8
 _MODES = {True: "With a track id for each object", False: "With no ids, and the tracks end to end"}
 _LEFT_OUT = ("NLL", "top-label Brier", "multi-class Brier")
+_Call = Callable[[int, np.ndarray], Any]  # takes a frame's place among the tracks, and the frame
 
 
 class Column(NamedTuple):
@@ -108,13 +109,27 @@ def bench_stream(models: LoadedModels, trial: Trial) -> StreamBench:
     truth, samples = images.labels[rows], images.samples[rows]
     lengths = [len(track) for track in replay.tracks]
     timed = _timed_places(lengths)
-    one, own = Classifier(models, "single"), Classifier(models, name)
+    ages = {  # frames since the last fresh start
+        ids: np.concatenate([np.arange(n) for n in (lengths if ids else [len(rows)])])
+        for ids in _MODES
+    }
 
-    def time_each(call: Callable[[int, np.ndarray], Any]) -> np.ndarray:
-        return _milliseconds(call, images, rows, timed)
+    def frame_by_frame(policy: str) -> _Call:
+        classifier = Classifier(models, policy)
+        return lambda _, frame: classifier.predict(frame, fit=fit)
 
-    # The moving average and the fixed interval make this same call, on all frames or on some.
-    one_pass_ms = time_each(lambda _, frame: one.predict(frame, fit=fit))
+    def as_stream(with_ids: bool) -> _Call:
+        stream = Classifier(models, name).stream()
+
+        def follow(at: int, frame: np.ndarray) -> None:
+            if not ages[with_ids][at]:
+                stream.reset()
+            stream.predict(frame, fit=fit)
+
+        return follow
+
+    calls = [frame_by_frame("single"), frame_by_frame(name), *map(as_stream, _MODES)]
+    single_ms, each_ms, *stream_ms = _milliseconds(calls, images, rows, timed)
 
     def column(title: str, made: Decisions, times: np.ndarray, judged: bool = False) -> Column:
         scores = score(made, truth, single.index, samples, judged, entry.costs)
@@ -123,32 +138,23 @@ def bench_stream(models: LoadedModels, trial: Trial) -> StreamBench:
         moves = steadiness(made.index, images.labels, replay.tracks)
         return Column(title, scores, moves, float(times.mean()))
 
-    def against_rivals(with_ids: bool) -> list[Column]:
-        ages = np.concatenate([np.arange(n) for n in (lengths if with_ids else [len(rows)])])
-        spaced = _at_fixed_interval(single, ages, streamed[with_ids].passes.mean())
-        stream = own.stream()
-
-        def follow(at: int, frame: np.ndarray) -> None:
-            if not ages[at]:
-                stream.reset()
-            stream.predict(frame, fit=fit)
-
+    def against_rivals(with_ids: bool, times: np.ndarray) -> list[Column]:
+        spaced = _at_fixed_interval(single, ages[with_ids], streamed[with_ids].passes.mean())
         return [
-            column("average", _moving_average(single, ages), one_pass_ms),
-            column("interval", spaced, one_pass_ms * spaced.passes[timed]),
-            column("stream", streamed[with_ids], time_each(follow), entry.judges),
+            column("average", _moving_average(single, ages[with_ids]), single_ms),
+            column("interval", spaced, single_ms * spaced.passes[timed]),
+            column("stream", streamed[with_ids], times, entry.judges),
         ]
 
-    each_ms = time_each(lambda _, frame: own.predict(frame, fit=fit))
     plain = [
-        column("one pass", single, one_pass_ms),
+        column("one pass", single, single_ms),
         column("each frame", each, each_ms, entry.judges),
     ]
     notes.append(
         f"Scored on {len(lengths)} tracks of {len(rows)} frames in all, and timed on {len(timed)} "
         f"frames. 'Each frame' and the stream use policy {name!r}."
     )
-    with_ids, without_ids = (plain + against_rivals(mode) for mode in _MODES)
+    with_ids, without_ids = (plain + rivals for rivals in map(against_rivals, _MODES, stream_ms))
     return StreamBench(with_ids, without_ids, describe_system(models), notes)
 
 
@@ -160,14 +166,17 @@ def _timed_places(lengths: Sequence[int]) -> np.ndarray:
 
 
 def _milliseconds(
-    call: Callable[[int, np.ndarray], Any], images: LabelledSet, rows: np.ndarray, timed: np.ndarray
+    calls: Sequence[_Call], images: LabelledSet, rows: np.ndarray, timed: np.ndarray
 ) -> np.ndarray:
-    seconds = []
-    for at in timed.tolist():
-        frame, start = images.image(rows[at]), time.perf_counter()
-        call(at, frame)
-        seconds.append(time.perf_counter() - start)
-    return 1000 * np.array(seconds)
+    """(calls, frames). The calls take turns, so that a slow spell falls on all alike."""
+    seconds = np.empty((len(calls), len(timed)))
+    for place, at in enumerate(timed.tolist()):
+        frame = images.image(rows[at])
+        for index, call in enumerate(calls):
+            start = time.perf_counter()
+            call(at, frame)
+            seconds[index, place] = time.perf_counter() - start
+    return 1000 * seconds
 
 
 def _moving_average(single: Decisions, ages: np.ndarray) -> Decisions:
