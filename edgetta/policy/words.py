@@ -39,7 +39,8 @@ def _views(policy: Policy, shares: Sequence[float]) -> Iterator[str]:
     first, *later = policy.stages
     opening, view = _describe_stage(first), first.views[0]
     if view.anchor == "box" and len(first.views) == 1:
-        opening += f", which spans {view.width:.1%} of the frame, in place of the centre view"
+        span = f", which spans {view.width:.1%} of the frame," if view.width < 1 else ""
+        opening += f"{span} in place of the centre view"
     if first.size:
         opening += f", which costs {first.pass_cost:.2f} of a pass"
     yield f"Every frame gets {opening}."
@@ -107,6 +108,8 @@ def _kind(view: View) -> str:
     if view.gain != 1 or view.offset:
         return "brighter view" if view.gain + view.offset > 1 else "darker view"
     if view.anchor == "box":
+        if view.width == view.height == 1:
+            return "full-width view"
         central = abs(2 * view.x + view.width - 1) + abs(2 * view.y + view.height - 1) < 1e-6
         return "central zoom" if central else "side crop"
     if view.x or view.y:
