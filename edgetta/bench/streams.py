@@ -113,13 +113,10 @@ def bench_stream(models: LoadedModels, trial: Trial) -> StreamBench:
         ids: np.concatenate([np.arange(n) for n in (lengths if ids else [len(rows)])])
         for ids in _MODES
     }
-
-    def frame_by_frame(policy: str) -> _Call:
-        classifier = Classifier(models, policy)
-        return lambda _, frame: classifier.predict(frame, fit=fit)
+    one, own = Classifier(models, "single"), Classifier(models, name)
 
     def as_stream(with_ids: bool) -> _Call:
-        stream = Classifier(models, name).stream()
+        stream = own.stream()
 
         def follow(at: int, frame: np.ndarray) -> None:
             if not ages[with_ids][at]:
@@ -128,7 +125,11 @@ def bench_stream(models: LoadedModels, trial: Trial) -> StreamBench:
 
         return follow
 
-    calls = [frame_by_frame("single"), frame_by_frame(name), *map(as_stream, _MODES)]
+    calls: list[_Call] = [
+        lambda _, frame: one.predict(frame, fit=fit),
+        lambda _, frame: own.predict(frame, fit=fit),
+        *map(as_stream, _MODES),
+    ]
     single_ms, each_ms, *stream_ms = _milliseconds(calls, images, rows, timed)
 
     def column(title: str, made: Decisions, times: np.ndarray, judged: bool = False) -> Column:
