@@ -9,7 +9,15 @@ from edgetta.bundle.bare import CHECKPOINT_SUFFIXES
 from edgetta.bundle.manifest import Precision
 from edgetta.imaging.depth import check_pixel_range
 from edgetta.imaging.views import CropMode, Interpolation
-from edgetta.options.flags import Flag, Options, Overwrite, SplitName, labelled_images, one_of
+from edgetta.options.flags import (
+    BlackAndWhite,
+    Flag,
+    Options,
+    Overwrite,
+    SplitName,
+    labelled_images,
+    one_of,
+)
 from edgetta.text import encodable
 
 _RGB = tuple[float, float, float]
@@ -62,14 +70,7 @@ class ModelOptions(Options):
             ("ema", "plain"), "Which to take from a checkpoint with averaged and plain weights."
         ),
     ] = None
-    pixel_range: Annotated[
-        Any,
-        Flag(
-            "The values of black and white in 16-bit images, such as 0 4095 for 12 bits.",
-            "LOW HIGH",
-            tuple[int, int],
-        ),
-    ] = None
+    pixel_range: BlackAndWhite = None
     split: SplitName = None
     overwrite: Overwrite = False
 

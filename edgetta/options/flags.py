@@ -137,6 +137,14 @@ Fit = Annotated[
     CropMode | None,
     one_of(get_args(CropMode), "Crop, stretch or pad each image to the input, as you will boxes."),
 ]
+BlackAndWhite = Annotated[
+    Any,
+    Flag(
+        "The values of black and white in 16-bit images, such as 0 4095 for 12 bits.",
+        "LOW HIGH",
+        tuple[int, int],
+    ),
+]
 Overwrite = Annotated[bool, Flag("Replace a file that edgetta did not write, or that has changed.")]
 SplitName = Annotated[
     str | None,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from edgetta.imaging.depth import check_pixel_range
-from edgetta.options.flags import Flag, Options, Overwrite
+from edgetta.options.flags import BlackAndWhite, Flag, Options, Overwrite
 
 
 @dataclass(frozen=True)
@@ -18,14 +18,7 @@ class SplitOptions(Options):
     model: Annotated[
         Any, Flag("The published model whose features find near copies.", "MODEL", str)
     ] = "resnet18.a1_in1k"
-    pixel_range: Annotated[
-        Any,
-        Flag(
-            "The values of black and white in 16-bit images, such as 0 4095 for 12 bits.",
-            "LOW HIGH",
-            tuple[int, int],
-        ),
-    ] = None
+    pixel_range: BlackAndWhite = None
     overwrite: Overwrite = False
 
     def __post_init__(self) -> None:

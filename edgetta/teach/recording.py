@@ -59,11 +59,12 @@ class Recording(Replayer):
 
     def can_replay(self, exactly: bool = False) -> np.ndarray:
         """For each image, whether there is a look of each model, or `exactly` every look."""
-        kept = [self._keys_for(look) for look in self._policy.looks]
-        masks = [[self._places[key] >= 0 for key in keys] for keys in kept]
         if exactly:
             wanted = [FittedLook(look, self._policy.fit) for look in self._policy.looks]
             masks = [[self._places.get(key, -1 - self.rows) >= 0] for key in wanted]
+        else:
+            kept = [self._keys_for(look) for look in self._policy.looks]
+            masks = [[self._places[key] >= 0 for key in keys] for keys in kept]
         return np.all([np.any(each, axis=0) for each in masks], axis=0)
 
     def outputs(
