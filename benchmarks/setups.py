@@ -165,8 +165,8 @@ def splits(task: str) -> Splits:
         part = deal(data.samples, data.labels, [0.4, 0.3, 0.3])
         return Splits(*(data.subset(part == at) for at in range(3)))
     if task == "cifar100":
-        train = open_set(first_images(data_path(C100.format("train")), 2000))
-        return Splits(train, *(open_set(data_path(C100.format(part))) for part in ("val", "test")))
+        counts = zip(Splits._fields, (2000, 1000, SETUPS["resnet18"].scored), strict=True)
+        return Splits(*(open_set(first_images(data_path(C100.format(p)), n)) for p, n in counts))
     return Splits(*(open_set(data_path(f"{task}/{part}")) for part in Splits._fields))
 
 
