@@ -25,6 +25,7 @@ class Entry:
         self, name: str, models: LoadedModels, policy_name: str, labels: Sequence[str]
     ) -> None:
         self.name, self.models, self.policy_name = name, models, policy_name
+        self.labels = labels
         self.policy, self.fitted = models.policy(policy_name)
         self.checks = models.checks(self.fitted)
         self.judges = self.checks is not None or self.policy.accept_above is not None

@@ -218,15 +218,27 @@ def _scored(
             for costs in all_costs
         }
         results.append(replace(row, decisions=decisions, scores=scores, mean_costs=priced))
-        warn_of_missed_target(entry, scores)
+        warn_of_broken_promise(entry, scores, decisions, images.labels)
     return results
 
 
-def warn_of_missed_target(entry: Entry, scores: Scores) -> None:
-    target, reached = entry.policy.target_accuracy, scores.accepted_top1
+def warn_of_broken_promise(
+    entry: Entry, scores: Scores, made: Decisions, truth: np.ndarray
+) -> None:
+    policy, names, broken = entry.policy, entry.models.bundle.manifest.labels, []
+    target, reached = policy.target_accuracy, scores.accepted_top1
     if target and reached is not None and reached < target:
+        broken.append(f"{reached:.2%} of its accepted answers are right, not {100 * target:g}%")
+    watched = [entry.labels.index(names[label]) for label in policy.watched]
+    passed = made.accepted & ~np.isin(made.index, watched)
+    for label, rate in policy.max_miss.items():
+        own = truth == entry.labels.index(names[label])
+        if (missed := passed[own].sum()) > rate * own.sum():
+            share = f"{missed} of {own.sum()} images of {names[label]!r}"
+            broken.append(f"it passes {share}, over {100 * rate:g}%")
+    for each in broken:
         log.warning(
-            "Policy %r misses its target: %.2f%% of its accepted answers are right, not %g%%. "
-            "Unless these images are few, they differ from its calibration images.",
-            *(entry.name, 100 * reached, 100 * target),
+            "Policy %r misses its target: %s. Unless these images are few, they differ from its "
+            "calibration images.",
+            *(entry.name, each),
         )

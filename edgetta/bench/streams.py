@@ -10,7 +10,7 @@ import numpy as np
 
 from edgetta.bench.entries import Entry
 from edgetta.bench.result import system_line
-from edgetta.bench.run import describe_system, open_images, warn_of_missed_target
+from edgetta.bench.run import describe_system, open_images, warn_of_broken_promise
 from edgetta.bundle.manifest import DEFAULT_POLICY
 from edgetta.data.sets import LabelledSet
 from edgetta.errors import EdgettaError
@@ -136,7 +136,7 @@ def bench_stream(models: LoadedModels, options: BenchOptions) -> StreamBench:
     def column(title: str, made: Decisions, times: np.ndarray, judged: bool = False) -> Column:
         scores = score(made, truth, single.index, samples, judged, entry.costs)
         if judged:
-            warn_of_missed_target(entry, scores)
+            warn_of_broken_promise(entry, scores, made, truth)
         moves = steadiness(made.index, images.labels, replay.tracks)
         return Column(title, scores, moves, float(times.mean()))
 

@@ -1,8 +1,6 @@
 """Calibration from end to end: fit, score on unseen images, save."""
 
-import dataclasses
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -27,6 +25,7 @@ from edgetta.calibrate.unseen import (
     Unsplit,
     check_false_alarms,
     check_recall,
+    for_one_pass,
     split_images,
 )
 from edgetta.calibrate.usual.unknown import fit_checks
@@ -43,13 +42,6 @@ from edgetta.replay.metrics import Scores, class_scores, score
 from edgetta.replay.misses import count_misses
 from edgetta.replay.tracks import TrackReplay
 from edgetta.runtime.models import LoadedModels
-
-_ONE_PASS: dict[str, Any] = {
-    "policy": "best-view",
-    "second": None,
-    "budget": None,
-    "budget_ms": None,
-}
 
 
 def calibrate(engine: LoadedModels, options: CalibrateOptions) -> Calibration:
@@ -70,7 +62,7 @@ def calibrate(engine: LoadedModels, options: CalibrateOptions) -> Calibration:
         check_above_chance(one_pass.index, images.labels, bank.classes, images.samples)
         split = split_images(images, options, miss_rates)
         if isinstance(split, Unsplit):
-            options = dataclasses.replace(options, **_ONE_PASS)
+            options = for_one_pass(options, bank)
         fitter = Fitter(options, bank, split.fitted_rows)
         policy, checked = _fit(options, bank, fitter, split, tracks)
         checks, _ = checked

@@ -85,6 +85,12 @@ def save_policy(
         return with_policies(manifest, {**manifest.policies, name: fitted})
 
     amend(bundle, change, contents)
+    if not drift and (policy.target_accuracy or policy.max_miss):
+        log.warning(
+            "Policy %r has no drift alarm, which takes %s. So it will not notice frames that its "
+            "promise does not hold for.",
+            *(name, "more images" if has_features[0] else "a model exported with features"),
+        )
     for flag, lack in dropped.items():
         log.warning(
             "The new policy %r drops the old one's %s, so %s. To keep that, give the flag again.",

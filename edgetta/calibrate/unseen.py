@@ -9,6 +9,7 @@ from msgspec import structs
 from edgetta.calibrate.acceptance import RISK
 from edgetta.calibrate.fitter import Fitter
 from edgetta.calibrate.max_miss import supply
+from edgetta.calibrate.staged.budget import ONE_PASS, measure_budget
 from edgetta.calibrate.staged.stages import tempered_mean
 from edgetta.data.folds import held_out_parts
 from edgetta.data.sets import LabelledSet
@@ -110,6 +111,18 @@ def split_images(
     ):
         return Unsplit(images)
     return holdout
+
+
+def for_one_pass(options: CalibrateOptions, bank: Bank) -> CalibrateOptions:
+    """What an `Unsplit` fit is given. The user's budget must allow it."""
+    one_pass = measure_budget(bank, 0, [ONE_PASS]).one_pass if options.budget_ms else 1
+    if one_pass > (options.budget_ms or options.budget or 1):
+        raise EdgettaError(
+            "This budget is under one full-size pass. A cheaper policy needs images of its own to "
+            "be fitted on, and all of these are needed to certify --max-miss.",
+            "Nothing was saved. Raise the budget or --max-miss, or add images.",
+        )
+    return replace(options, policy="best-view", second=None, budget=None, budget_ms=None)
 
 
 def out_of_fold(bank: Bank, fitter: Fitter, parts: list[np.ndarray]) -> dict[float, Decisions]:

@@ -45,7 +45,8 @@ def is_usable(
     """Whether a batch's first view is neither blank nor saturated, inside its padding."""
     quality = measure_quality(images.take(integers(0)), settings, kept)
     contrast, clipped = quality.take(integers(0), 1), quality.take(integers(2), 1)
-    flat = contrast < usable.least_contrast
+    detail = contrast - contrast * clipped
+    flat = (contrast < usable.least_contrast).op("Or", detail < usable.least_detail)
     if usable.blank_classes:
         flat = flat.op("And", logits.take(integers(*usable.blank_classes), 1).max() < logits.max())
     return flat.op("Or", clipped > usable.most_clipped).op("Not")

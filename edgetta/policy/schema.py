@@ -85,11 +85,14 @@ class Streaming(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Usable(Struct, frozen=True, forbid_unknown_fields=True):
-    """Past these, a first view is blank or saturated. `imaging.quality` measures both."""
+    """Past these, a first view is blank or saturated. `imaging.quality` measures it."""
 
     least_contrast: float
     most_clipped: float
-    blank_classes: tuple[int, ...] = ()  # such as "empty": these labels need no contrast
+    # Of the contrast times the share of pixels that are not clipped. Where good images are mostly
+    # white, that tells a small, dark object from the faint traces that overexposure leaves.
+    least_detail: float = 0.0
+    blank_classes: tuple[int, ...] = ()  # such as "empty": these labels need no contrast or detail
 
 
 class Policy(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

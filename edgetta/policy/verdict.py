@@ -22,13 +22,13 @@ def wanted_outputs(policy: Policy, checks: Checks | None) -> Inspect:
 def inspect(outputs: Outputs, policy: Policy, checks: Checks | None) -> Inspection:
     """Whether each frame's first look shows a usable picture of a known thing."""
     found = checks.inspect(outputs) if checks else Inspection.passed(len(outputs.logits))
-    if not policy.usable:
+    if not (usable := policy.usable):
         return found
     contrast, clipped = outputs.picture[:, 0].T
-    flat = contrast < policy.usable.least_contrast
-    if policy.usable.blank_classes:
-        flat &= ~np.isin(outputs.logits[:, 0].argmax(axis=1), policy.usable.blank_classes)
-    bad = flat | (clipped > policy.usable.most_clipped)
+    flat = (contrast < usable.least_contrast) | (contrast * (1 - clipped) < usable.least_detail)
+    if usable.blank_classes:
+        flat &= ~np.isin(outputs.logits[:, 0].argmax(axis=1), usable.blank_classes)
+    bad = flat | (clipped > usable.most_clipped)
     return Inspection(found.novelty, np.where(bad, BAD_FRAME, found.reason))
 
 

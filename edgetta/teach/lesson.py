@@ -15,6 +15,7 @@ from edgetta.data.names import check_class_count, check_one_spelling, clean, loo
 from edgetta.data.sets import LabelledSet, open_set
 from edgetta.errors import EdgettaError
 from edgetta.options.teach import TeachOptions
+from edgetta.policy.schema import Policy
 from edgetta.replay.bank import Bank
 from edgetta.replay.examples import Examples, evenly, most_examples, record
 from edgetta.runtime.models import LoadedModels
@@ -87,8 +88,13 @@ def gather(engine: LoadedModels, options: TeachOptions) -> Material:
             earlier, lesson=np.where(is_given, number, earlier.lesson)
         )
     may_certify = len(images) >= 2 * _least_for_a_promise(manifest)
-    images = _not_yet_taught(images, earlier, bundle) if earlier else images
-    new = _run(engine, images, number, may_certify)
+    policies = _loaded_policies(engine)
+    folder, is_new = _sort_out(images, earlier, bundle, policies)
+    if may_certify:
+        with closing(Bank(engine, folder, policies[0].fit)) as bank:
+            group_near_copies(bank)
+            folder = bank.data
+    new = _run(engine, policies, folder.subset(is_new), number)
     # Where the bundle has one of these images already, the newest label is the true one.
     digests = {digest.tobytes() for digest in new.digests}
     parts = {
@@ -106,14 +112,8 @@ def gather(engine: LoadedModels, options: TeachOptions) -> Material:
         for name, file in zip(manifest.policies, files, strict=True)
         if file
     }
-    return Material(
-        labels,
-        aliases,
-        Examples.join([*parts.values(), new]),
-        own,
-        may_certify,
-        origin == len(parts),
-    )
+    examples = _with_groups_of(folder, Examples.join([*parts.values(), new]))
+    return Material(labels, aliases, examples, own, may_certify, origin == len(parts))
 
 
 def most_lessons(manifest: Manifest, looks: int) -> int:
@@ -150,16 +150,39 @@ def _open(
     return images
 
 
-def _not_yet_taught(images: LabelledSet, earlier: Examples, bundle: StoredBundle) -> LabelledSet:
-    """So that one folder can grow, and be taught again."""
-    taught = set(zip(map(np.ndarray.tobytes, earlier.digests), earlier.labels, strict=True))
-    is_new = [pair not in taught for pair in zip(images.digests, images.labels, strict=True)]
-    if not any(is_new):
+def _sort_out(
+    images: LabelledSet, earlier: Examples | None, bundle: StoredBundle, policies: list[Policy]
+) -> tuple[LabelledSet, np.ndarray]:
+    """The images that were taught already, with as many new ones as fit, and which are new.
+
+    So one folder can grow, and be taught again.
+    """
+    taught = set()
+    if earlier:
+        taught = set(zip(map(np.ndarray.tobytes, earlier.digests), earlier.labels, strict=True))
+    known = np.array([pair in taught for pair in zip(images.digests, images.labels, strict=True)])
+    if not len(new := np.flatnonzero(~known)):
         raise EdgettaError(
             f"{bundle.path} has been taught all of these images already.",
             "Nothing was changed. Add some more.",
         )
-    return images.subset(is_new)
+    looks = len({(look, policy.fit) for policy in policies for look in policy.looks})
+    if len(new) > (most := most_lessons(bundle.manifest, looks)):
+        log.info("A lesson takes at most %d images, so they are drawn from each class.", most)
+        new = new[evenly(images.labels[new], most)]
+    rows = np.union1d(np.flatnonzero(known), new)
+    return images.subset(rows), ~known[rows]
+
+
+def _with_groups_of(folder: LabelledSet, examples: Examples) -> Examples:
+    """A clip that was taught in two goes is still one group."""
+    sample_of = dict(zip(folder.digests, folder.samples.tolist(), strict=True))
+    samples = np.array([sample_of.get(digest.tobytes(), -1) for digest in examples.digests])
+    groups = examples.groups.copy()
+    for sample in np.flatnonzero(np.bincount(folder.samples) > 1):
+        spanned = groups[samples == sample]
+        groups[np.isin(groups, spanned)] = spanned[0]
+    return replace(examples, groups=groups)
 
 
 def _least_for_a_promise(manifest: Manifest) -> float:
@@ -172,8 +195,7 @@ def _least_for_a_promise(manifest: Manifest) -> float:
     return min(map(least_answers, shares), default=np.inf)
 
 
-def _run(engine: LoadedModels, images: LabelledSet, number: int, may_certify: bool) -> Examples:
-    """Every look of every policy."""
+def _loaded_policies(engine: LoadedModels) -> list[Policy]:
     for name, fitted in engine.bundle.manifest.policies.items():
         if (fitted.precision == "int8") != (engine.main.precision == "int8"):
             raise EdgettaError(
@@ -181,16 +203,16 @@ def _run(engine: LoadedModels, images: LabelledSet, number: int, may_certify: bo
                 f"{engine.main.precision}, whose features differ.",
                 f"Give --precision {fitted.precision}, or calibrate or remove that policy.",
             )
-    policies = [engine.policy(name)[0] for name in engine.bundle.manifest.policies]
-    count = len({(look, policy.fit) for policy in policies for look in policy.looks})
-    if len(images) > (most := most_lessons(engine.bundle.manifest, count)):
-        log.info("A lesson takes at most %d images, so they are drawn from each class.", most)
-        images = images.subset(evenly(images.labels, most))
+    return [engine.policy(name)[0] for name in engine.bundle.manifest.policies]
+
+
+def _run(
+    engine: LoadedModels, policies: list[Policy], images: LabelledSet, number: int
+) -> Examples:
+    """Every look of every policy."""
     parts = []
     for fit in dict.fromkeys(policy.fit for policy in policies):
         with closing(Bank(engine, images, fit)) as bank:
-            if may_certify:
-                group_near_copies(bank)
             looks = {look: bank.rows for p in policies if p.fit == fit for look in p.looks}
             parts.append(record(bank, bank.rows, looks, number, np.ones(len(images), bool)))
     return replace(parts[0], looks={k: seen for part in parts for k, seen in part.looks.items()})

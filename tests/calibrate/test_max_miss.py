@@ -1,5 +1,7 @@
 """A certified miss rate, and classes whose share on the line is not their share in the images."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,7 @@ from edgetta.policy.looks import Outputs
 from edgetta.policy.presets import FIRST, FLIP
 from edgetta.policy.schema import Policy, Route, Stage
 from edgetta.replay.bank import Replayer
-from tests.support import make_bundle, make_images, make_parts, make_spot_bundle, named
+from tests.support import make_bundle, make_images, make_part, make_parts, make_spot_bundle, named
 
 DRAWS, RATE = 1000, 0.1
 STAGES = Stage((FIRST,), routes=(Route(1, 0.5),)), Stage((FLIP,), (1.0, 1.0), "log")
@@ -83,6 +85,9 @@ def test_too_few_defects_are_told_what_can_be_promised(tmp_path):
     data = images, np.array(["ok", "defect"])[labels], np.arange(140)
     with pytest.raises(EdgettaError, match=r"takes 72 .* there are 40.*Add 32 more.*defect=0.09"):
         bundle.calibrate(data, max_miss="defect=0.05")
+    for budget in {"budget": 0.75}, {"budget_ms": 0.001}:
+        with pytest.raises(EdgettaError, match="under one full-size pass"):
+            bundle.calibrate(data, max_miss="defect=0.09", **budget)
     assert not bundle.policies
     (count,) = bundle.calibrate(data, max_miss="defect=0.09").misses
     assert (count.missed, count.images, count.others) == (0, 40, 100) and count.false_alarms < 30
@@ -123,3 +128,14 @@ def test_the_whole_frame_is_tried_where_a_crop_cuts_defects_off(tmp_path):
     assert "cuts off 50% of your typical image" in str(bundle.calibrate(data, policy="temperature"))
     found = bundle.calibrate(data, budget=1)
     assert found.policy.looks[0].view.anchor == "frame" and found.after.gain > 0.15
+
+
+def test_bench_warns_where_the_miss_rate_does_not_hold(tmp_path, caplog):
+    bundle, random = edgetta.Bundle(make_spot_bundle(tmp_path)), np.random.default_rng(0)
+    images, labels = make_parts(random, 100, 100)
+    bundle.calibrate((images, labels, np.arange(200)), max_miss="defect=0.05")
+    bundle.bench((images, labels), policy=["default"])
+    assert "misses its target" not in caplog.text
+    images[-20:] = [make_part(random) for _ in range(20)]
+    bundle.bench((images, labels), policy=["default"])
+    assert re.search(r"it passes 2\d of 100 images of 'defect', over 5%", caplog.text)

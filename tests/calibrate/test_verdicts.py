@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import edgetta
+from edgetta.backends.cpu import cpu_session
 from tests.support import make_bundle, make_images, make_part, make_parts, make_spot_bundle
 
 RANDOM = np.random.default_rng(0)
@@ -26,6 +27,31 @@ def test_every_policy_rejects_blank_frames_and_keeps_good_ones(tmp_path, val_set
             assert {call(frame).reason for frame in BLANK} == {"bad frame"}
         reasons = [p.reason for p in classifier.predict_batch(make_images(500, seed=9)[0])]
     assert reasons.count("bad frame") < 5
+
+
+def on_white(images, sides):
+    """The middle of each image, as a square of its side in a white frame."""
+    frames = np.full_like(images, 255)
+    for frame, image, side in zip(frames, images, sides, strict=True):
+        middle = slice(32 - side // 2, 32 + side // 2)
+        frame[middle, middle] = image[middle, middle]
+    return frames
+
+
+def test_overexposure_is_rejected_though_good_images_are_mostly_white(tmp_path):
+    random, bundle = np.random.default_rng(2), edgetta.Bundle(make_spot_bundle(tmp_path / "b"))
+    images, labels = make_parts(random, 300, 300, at=(30, 30))
+    order = random.permutation(600)
+    frames, labels = on_white(images[order], random.integers(20, 48, 600)), labels[order]
+    bundle.calibrate((frames[:300], labels[:300]), policy="temperature")
+    traces = random.random((20, 64, 64, 1)) < 0.07
+    overexposed = np.where(traces, random.integers(120, 240, (20, 64, 64, 3)), 255).astype(np.uint8)
+    with bundle.load("cpu") as classifier:
+        assert {p.reason for p in classifier.predict_batch(overexposed)} == {"bad frame"}
+        assert sum(not p.accepted for p in classifier.predict_batch(frames[300:])) < 3
+    session = cpu_session(bundle.package(tmp_path / "a.onnx", frame_size=64).path)
+    for frame, accepted in (overexposed[0], False), (frames[300], True):
+        assert session.run(["accepted"], {"frame": frame[None]})[0].item() == accepted
 
 
 @pytest.mark.parametrize(

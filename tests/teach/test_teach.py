@@ -217,3 +217,25 @@ def test_only_an_added_empty_class_may_be_blank(bundle, tmp_path):
         flat = classifier.predict_batch([np.full_like(belt[0], grey) for grey in range(0, 256, 15)])
         assert classifier.predict(belt[5]).accepted
     assert {p.label for p in flat if p.accepted} == {"empty"} != {p.label for p in flat}
+
+
+def test_a_group_that_is_taught_in_two_goes_counts_once(bundle):
+    (images, names), clips = named(*new_camera(48, seed=1))[:2], np.arange(48) % 8
+    bundle.teach((images[:24], names[:24], clips[:24]))
+    bundle.teach((images, names, clips))
+    groups = open_bundle(bundle).arrays(manifest(bundle).lessons)["groups"]
+    assert np.unique(groups, return_counts=True)[1].tolist() == [6] * 8
+
+
+def test_a_second_model_that_is_added_later_learns_from_the_next_lesson(bundle, lesson, tmp_path):
+    bundle.teach(lesson)
+    second = make_bundle_with_features(tmp_path / "second", seed=1)
+    old = named(*make_images(300, seed=8))
+    bundle.calibrate(old, second=second, policy="sa-tts-ensemble", budget=12)
+    with bundle.load() as classifier:
+        classifier.predict_batch(NEW[0])
+        assert classifier.stats().drifted
+    bundle.teach(named(*new_camera(20, seed=2)))
+    for policy in "default", "second-model":
+        with bundle.load(policy=policy) as classifier:
+            assert accuracy(classifier, *NEW) > 0.75 and accuracy(classifier, *OLD) > 0.75
