@@ -45,7 +45,7 @@ def finetune(options: FinetuneOptions) -> "ExportResult":
     with needs_extra("export"):
         from edgetta.export.finetune.pipeline import finetune as fit_head
 
-        return fit_head(ExportOptions(**vars(options)))
+        return fit_head(options)
 
 
 @takes(SplitOptions)

@@ -90,7 +90,7 @@ class CpuBackend:
         settings = fitted_as(self._preprocessing, self._fit, views[0].size)
         most = max(1, 3 * _BATCH_PIXELS // math.prod(settings.input_size))
         held = max(1, most // len(views))  # frames whose views are in memory at once
-        outputs = [OUTPUT, FEATURES] if inspect & Inspect.FEATURES else [OUTPUT]
+        outputs = [OUTPUT, FEATURES] if inspect.has_features else [OUTPUT]
         parts: list[np.ndarray] = []
         for start in range(0, len(frames), held):
             some = frames[start : start + held]
@@ -100,7 +100,7 @@ class CpuBackend:
             for at in range(0, len(inputs), most):
                 batch = inputs[at : at + most]
                 found = self._session.run(outputs, {INPUT: batch})
-                if inspect & Inspect.QUALITY:
+                if inspect.has_quality:
                     found.append(measure_quality(batch, settings))
                 parts.append(np.hstack(found) if inspect else found[0])
         logits = parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -33,7 +33,7 @@ def unseen_images(engine: LoadedModels, options: CalibrateOptions) -> LabelledSe
 
 def group_near_copies(bank: Bank) -> None:
     """Where a set has no groups. A copy on each side of a split would flatter every figure."""
-    if bank.data.groups is not None and not bank.data.groups_are_pictures:
+    if bank.data.states_groups:
         return
     width = bank.engine.bundle.manifest.main.features
     want, parts = Inspect.FEATURES if width else Inspect.NOTHING, []

@@ -26,6 +26,7 @@ from edgetta.text import get_logger
 
 log = get_logger(__name__)
 
+_MEASURED_IMAGES = 31  # for the shape of a typical one
 DIGEST_SIZE = 16
 _CHUNK = 16  # images hashed in one task: for small ones, a task each costs more than the hashing
 _MAX_THREADS = 8  # each holds a decoded image
@@ -68,6 +69,15 @@ class LabelledSet:
                 joined[root(pixels)] = root(group)
         numbers: dict[object, int] = {}
         return np.array([numbers.setdefault(root(pixels), len(numbers)) for pixels in self.digests])
+
+    @property
+    def states_groups(self) -> bool:
+        return self.groups is not None and not self.groups_are_pictures
+
+    def some_shapes(self) -> list[tuple[int, int]]:
+        """The width and height of a few images from all over the set."""
+        rows = np.random.RandomState(0).permutation(len(self))[:_MEASURED_IMAGES]
+        return [(image.shape[1], image.shape[0]) for image in map(self.image, rows.tolist())]
 
     def image(self, index: int) -> np.ndarray:
         """Image `index` as (height, width, 3) uint8 RGB. Any thread may call this."""

@@ -40,8 +40,6 @@ def export_bundle(options: ExportOptions) -> ExportResult:
     check_destination(folder, options.overwrite)
     if precision == "int8" and options.data is None:
         raise EdgettaError("--precision int8 takes its ranges from real images.", "Give --data.")
-    if options.head:
-        raise EdgettaError("head is an option of finetune.", "Its checkpoint records the choice.")
     check_label_options(options)
     require("onnxruntime", "cpu")
     original = open_original(options)

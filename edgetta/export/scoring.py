@@ -17,7 +17,6 @@ from edgetta.progress import progress
 from edgetta.replay.metrics import balanced_accuracy
 
 _BATCH_PIXELS = 8 * 224 * 224
-_MEASURED_IMAGES = 31  # for the shape of a typical one
 CLEARLY = 3.0
 """Standard errors."""
 
@@ -35,18 +34,12 @@ def batches(data: LabelledSet, preprocessing: Preprocessing, title: str) -> Iter
             advance(len(batch))
 
 
-def some_shapes(data: LabelledSet) -> list[tuple[int, int]]:
-    """The width and height of a few images from all over the set."""
-    rows = np.random.RandomState(0).permutation(len(data))[:_MEASURED_IMAGES]
-    return [(image.shape[1], image.shape[0]) for image in map(data.image, rows.tolist())]
-
-
 def describe_fitting(preprocessing: Preprocessing, data: LabelledSet | None) -> str:
     """How a frame becomes the model's input, and how much of the user's images that loses."""
     text = describe_preprocessing(preprocessing)
     if data is None:
         return text
-    lost = np.median([share_cut_off(View(), preprocessing, *shape) for shape in some_shapes(data)])
+    lost = np.median([share_cut_off(View(), preprocessing, *shape) for shape in data.some_shapes()])
     return f"{text} That cuts off {lost:.0%} of a typical image of yours." if lost > 0.005 else text
 
 

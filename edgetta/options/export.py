@@ -162,7 +162,6 @@ class ExportOptions(ModelOptions):
         Any, Flag("Which output holds the class scores: a name, or a position from 0.", "NAME", str)
     ] = None
     tensorrt: Annotated[bool, Flag("Then run `edgetta build` for this GPU.")] = False
-    head: str | None = None  # for finetune alone
 
     def __post_init__(self) -> None:
         super().__post_init__()

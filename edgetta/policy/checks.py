@@ -8,11 +8,13 @@ look-alikes. A frame whose contrast and sharpness are odd for that class needs l
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgetta.policy.answers import BAD_FRAME, UNKNOWN
+from edgetta.policy.answers import ACCEPTED, BAD_FRAME, UNKNOWN
+from edgetta.policy.columns import repeated
 from edgetta.policy.looks import Outputs
 
 LIKELIEST = 5  # classes whose distance is measured, so that many classes cost no more
@@ -33,8 +35,9 @@ class Inspection(NamedTuple):
     reason: np.ndarray  # ACCEPTED, UNKNOWN or BAD_FRAME
 
     @staticmethod
+    @lru_cache(maxsize=64)
     def passed(count: int) -> "Inspection":
-        return Inspection(np.array([np.nan]).repeat(count), np.zeros(count, int))
+        return Inspection(repeated(np.nan, count), repeated(ACCEPTED, count))
 
     def take(self, rows: Any) -> "Inspection":
         return Inspection(self.novelty[rows], self.reason[rows])

@@ -22,9 +22,10 @@ import numpy as np
 from edgetta.imaging.quality import Inspect
 from edgetta.policy.answers import CONFIDENT, DEADLINE, EXHAUSTED, STABLE, Decisions
 from edgetta.policy.checks import Checks, Inspection
+from edgetta.policy.columns import repeated, row_numbers
 from edgetta.policy.fusion import Mix, log_softmax, mix_looks, temper
 from edgetta.policy.looks import Outputs, Reply, Request
-from edgetta.policy.schema import Policy
+from edgetta.policy.schema import Policy, Stage
 from edgetta.policy.stress import stage_stress
 from edgetta.policy.verdict import cheapest_labels, inspect, judge, threshold, wanted_outputs
 
@@ -65,7 +66,7 @@ class _Frames(NamedTuple):
 
 def decide(policy: Policy, rows: np.ndarray, checks: Checks | None = None) -> Steps:
     """Answer the frames that `rows` names, in that order."""
-    places = np.arange(len(rows))
+    places = row_numbers(len(rows))
     finished: list[tuple[np.ndarray, Decisions]] = []
     waiting: dict[int, Any] = {0: None}
     while waiting:
@@ -109,9 +110,10 @@ def _route(
         if stable:
             yield _answer(policy, stable, stage.temperature, STABLE)
     for route in stage.routes[::-1]:
-        if frames:
-            above = -np.inf if route.above is None else route.above
-            going_on, frames = frames.split(frames.stress > above)
+        if frames and route.above is None:
+            waiting[route.stage], frames = frames, None
+        elif frames:
+            going_on, frames = frames.split(frames.stress > route.above)
             if going_on:
                 waiting[route.stage] = going_on
     if frames:
@@ -122,17 +124,22 @@ def _first_looks(
     policy: Policy, checks: Checks | None, rows: np.ndarray, outputs: Outputs
 ) -> _Frames:
     stage = policy.stages[0]
-    logits = outputs.logits / stage.model_temperature
+    logits = _on_one_scale(outputs, stage)
     mix = mix_looks(logits, stage.weights, stage.pool, policy.keep_label)
     stress = stage_stress(stage, mix, logits, policy.stress_costs)
     passes = logits.shape[1] * stage.pass_cost
-    inspection = inspect(outputs, policy, checks)
-    return _Frames(rows, logits, mix, stress, np.zeros(len(rows)), stress, inspection, passes, 0)
+    inspection, stable = inspect(outputs, policy, checks), repeated(0, len(rows))
+    return _Frames(rows, logits, mix, stress, stable, stress, inspection, passes, 0)
+
+
+def _on_one_scale(outputs: Outputs, stage: Stage) -> np.ndarray:
+    temperature = stage.model_temperature
+    return outputs.logits if temperature == 1 else outputs.logits / temperature
 
 
 def _add_looks(policy: Policy, index: int, frames: _Frames, outputs: Outputs) -> _Frames:
     stage, added = policy.stages[index], outputs.logits.shape[1]
-    logits = np.concatenate([frames.logits, outputs.logits / stage.model_temperature], 1)
+    logits = np.concatenate([frames.logits, _on_one_scale(outputs, stage)], 1)
     mix = mix_looks(logits, stage.weights, stage.pool, policy.keep_label)
     stress, stable = frames.stress, frames.stable_stage_count
     if stage.routes and added == len(stage.views):
@@ -161,9 +168,8 @@ def _answer(
         label = cheapest_labels(probs, policy.costs or [1.0])
     if accept_from := threshold(policy, cut_short=stop >= DEADLINE):
         reason = judge(probs, label, accept_from, reason)
-    passes = np.array([frames.passes]).repeat(count)
-    stage, stops, age = np.array([[frames.stage], [stop], [0]]).repeat(count, 1)
-    answers = Decisions(
+    passes, stage = repeated(frames.passes, count), repeated(frames.stage, count)
+    stops, age = repeated(stop, count), repeated(0, count)
+    return frames.rows, Decisions(
         probs, label, frames.first_stress, passes, stage, stops, reason, novelty, age
     )
-    return frames.rows, answers

@@ -1,6 +1,7 @@
 """Fusing views into one distribution (Adaptive-TTA eq. 11 and 12), and temperatures."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,14 +28,19 @@ class Mix(NamedTuple):
 
 def mix_looks(logits: np.ndarray, weights: Sequence[float], pool: str, keep_label: bool) -> Mix:
     """`fuse` for logits (n, looks, classes), which may stop short of the last weights."""
-    weights = weights[: logits.shape[1]]
+    weights = tuple(weights[: logits.shape[1]])
     if not any(weights[1:]):
         return Mix.of(logits[:, 0])
     if pool == "mean" or keep_label:
         return Mix.of(*fuse(log_softmax(logits), weights, pool, keep_label))
     shifted = logits - np.maximum.reduce(logits, 2, keepdims=True)  # the normalisers would cancel
     np.maximum(shifted, _LOG_FLOOR, out=shifted)
-    return Mix.of(np.einsum("nvc,v->nc", shifted, np.array(weights, np.float32) / sum(weights)))
+    return Mix.of(np.einsum("nvc,v->nc", shifted, _shares(weights)))
+
+
+@lru_cache(maxsize=256)
+def _shares(weights: tuple[float, ...]) -> np.ndarray:
+    return np.array(weights, np.float32) / sum(weights)
 
 
 def log_softmax(scores: np.ndarray) -> np.ndarray:

@@ -28,9 +28,14 @@ class Look(NamedTuple):
         return Network(self.model, self.view.size)
 
 
-@lru_cache(maxsize=1024)
 def looks_of(model: str, views: tuple[View, ...]) -> tuple[Look, ...]:
     return tuple(Look(model, view) for view in views)
+
+
+@lru_cache(maxsize=1024)
+def views_of(looks: tuple[Look, ...]) -> tuple[View, ...]:
+    """The same tuple each time, by which a GPU backend knows that its jobs have not changed."""
+    return tuple(look.view for look in looks)
 
 
 class Outputs(NamedTuple):

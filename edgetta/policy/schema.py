@@ -1,5 +1,6 @@
 """A policy as data: a tree of stages, each with its views, fusion, gate and temperatures."""
 
+from functools import cached_property
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
@@ -35,7 +36,7 @@ class Route(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     above: float | None = None
 
 
-class Stage(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class Stage(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, dict=True):
     """One batch of views of one size, and what follows it.
 
     `weights` has an entry for each view on the path from the first stage to this one; it is
@@ -63,7 +64,7 @@ class Stage(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     def size(self) -> Size | None:
         return self.views[0].size
 
-    @property
+    @cached_property
     def looks(self) -> tuple[Look, ...]:
         return looks_of(self.model, self.views)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from edgetta.policy.columns import row_numbers
 from edgetta.policy.fusion import Mix, fuse, log_softmax
 from edgetta.policy.schema import Feature, Stage
 
@@ -22,7 +23,7 @@ def feature(name: Feature, mix: Mix, views: np.ndarray) -> np.ndarray:
 def margin(mix: Mix) -> np.ndarray:
     """1 - (p1 - p2). The top class is left out of the sums, so a sure frame keeps its digits."""
     odds = np.exp(mix.scores)
-    odds[np.arange(len(odds)), mix.top] = 0
+    odds.put(row_numbers(*odds.shape) + mix.top, 0)
     rest = np.add.reduce(odds, 1)
     return (rest + np.maximum.reduce(odds, 1)) / (rest + 1)
 

@@ -40,7 +40,7 @@ def _views(policy: Policy, shares: Sequence[float]) -> Iterator[str]:
     opening, view = _describe_stage(first), first.views[0]
     if view.anchor != "eval" and len(first.views) == 1:
         span = f", which spans {view.width:.1%} of the frame," if view.width < 1 else ""
-        opening += f"{span} in place of the centre view"
+        opening += f"{span} in place of the plain view"
     if first.pass_cost != 1:
         unit = "of a pass" if first.pass_cost < 1 else "passes"
         opening += f", which costs {first.pass_cost:.2f} {unit}"
@@ -129,4 +129,4 @@ def _kind(view: View) -> str:
         return "central zoom" if central else "side crop"
     if view.x or view.y:
         return "shifted view"
-    return "its mirror image" if view.flip else "the centre view"
+    return "its mirror image" if view.flip else "the plain view"

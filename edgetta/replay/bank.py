@@ -23,7 +23,6 @@ from edgetta.runtime.driver import Admit, drive
 from edgetta.runtime.models import LoadedModels
 from edgetta.runtime.runner import Runner, views_by_model
 
-_MEASURED_IMAGES = 25
 _POOLED_IMAGES = 16  # whose views share batches
 _CHUNK_LOGITS = 500_000  # images times classes replayed at once
 
@@ -70,12 +69,8 @@ class Bank(Replayer):
     @cached_property
     def typical_size(self) -> tuple[int, int]:
         """The width and height of an image of the median squareness, out of a few."""
-        some = self.rows[:: -(-len(self.rows) // _MEASURED_IMAGES)]
-        shapes = sorted(
-            (self.data.image(row).shape[:2] for row in some), key=lambda s: max(s) / min(s)
-        )
-        height, width = shapes[len(shapes) // 2]
-        return width, height
+        shapes = sorted(self.data.some_shapes(), key=lambda shape: max(shape) / min(shape))
+        return shapes[len(shapes) // 2]
 
     def outputs(
         self, looks: Sequence[Look], rows: np.ndarray, want: Inspect = Inspect.NOTHING
@@ -126,7 +121,7 @@ class Bank(Replayer):
     ) -> None:
         """What was run for its features also serves those who do not want them."""
         for kind in {_stored(want), Inspect.QUALITY}:
-            features = [outputs.features] if kind & Inspect.FEATURES else []
+            features = [outputs.features] if kind.has_features else []
             parts = outputs.logits, *features, outputs.quality, outputs.picture
             joined = np.concatenate(parts, 2, dtype=np.float32)
             self._store(looks[0].model, kind).put(

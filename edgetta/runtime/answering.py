@@ -11,6 +11,7 @@ from edgetta.imaging.boxes import Regions
 from edgetta.imaging.change import as_rgb
 from edgetta.imaging.quality import Inspect
 from edgetta.policy.answers import DRIFT, Decisions
+from edgetta.policy.columns import row_numbers
 from edgetta.policy.decide import decide
 from edgetta.policy.drift import DriftMonitor
 from edgetta.policy.looks import Look, Outputs
@@ -107,17 +108,23 @@ class Answerer:
         ids: Sequence[Hashable] = (),
     ) -> list[Any]:
         """`count` answers, of which those at `places` are for the regions and the rest are None."""
+        return self.turns.run(self._answer_in_turn, call, regions, places, count, tracks, ids)
 
-        def in_turn() -> list[Any]:
-            answers, elapsed = self._predictions(call, regions, tracks, ids)
-            if len(answers) < count:
-                found = dict(zip(places, answers, strict=True))
-                answers = [found.get(at) for at in range(count)]
-            late, boxes = elapsed > call.allowed_ms, regions.boxes is not None
-            self.recorder.add(answers, elapsed, late, boxes)
-            return answers
-
-        return self.turns.run(in_turn)
+    def _answer_in_turn(
+        self,
+        call: Call,
+        regions: Regions,
+        places: Sequence[int],
+        count: int,
+        tracks: Tracks | None,
+        ids: Sequence[Hashable],
+    ) -> list[Any]:
+        answers, elapsed = self._predictions(call, regions, tracks, ids)
+        if len(answers) < count:
+            found = dict(zip(places, answers, strict=True))
+            answers = [found.get(at) for at in range(count)]
+        self.recorder.add(answers, elapsed, elapsed > call.allowed_ms, regions.boxes is not None)
+        return answers
 
     def answer_pools(self, call: Call, pools: Iterable[Regions]) -> list[Any]:
         """One call for many frames, which are decoded between turns."""
@@ -148,20 +155,28 @@ class Answerer:
 
     def _decide(self, regions: Regions, rows: np.ndarray | None = None) -> Decisions:
         regions = regions if rows is None else regions.select(rows.tolist())
-        steps = decide(self.policy, np.arange(regions.size), self._checks)
-        firsts: list[tuple[np.ndarray, Outputs]] = []
-
-        def with_features(looks: Sequence[Look], rows: np.ndarray, want: Inspect) -> Outputs:
-            if looks[0] != self._first_look:
-                return runner.run(looks, rows, want)
-            firsts.append((rows, runner.run(looks, rows, Inspect(want | Inspect.FEATURES))))
-            return firsts[-1][1]
-
+        steps = decide(self.policy, row_numbers(regions.size), self._checks)
         with Runner(self.models, regions, self._views) as runner:
-            answers = drive(steps, with_features if self.drift else runner.run, self._admission)
-        if self.drift and firsts:
-            self._watch(self.drift, regions, *firsts[0])
+            if not self.drift:
+                return drive(steps, runner.run, self._admission)
+            firsts: list[tuple[np.ndarray, Outputs]] = []
+            answers = drive(steps, partial(self._keeping_firsts, runner, firsts), self._admission)
+        self._watch(self.drift, regions, *firsts[0])
         return answers
+
+    def _keeping_firsts(
+        self,
+        runner: Runner,
+        firsts: list[tuple[np.ndarray, Outputs]],
+        looks: Sequence[Look],
+        rows: np.ndarray,
+        want: Inspect,
+    ) -> Outputs:
+        """`runner.run`, which also puts the first look's features among `firsts`."""
+        if looks[0] != self._first_look:
+            return runner.run(looks, rows, want)
+        firsts.append((rows, runner.run(looks, rows, want.with_features)))
+        return firsts[-1][1]
 
     def _watch(
         self, drift: DriftMonitor, regions: Regions, rows: np.ndarray, first: Outputs

@@ -262,7 +262,7 @@ class Classifier:
         """
 
         def start(bundle: StoredBundle) -> None:
-            models = LoadedModels(bundle, *old.models.settings)
+            models = old.models.reopened(bundle)
             with _closed_on_error(models):
                 new = Answerer(models, self._settings, self._turns, self._recorder)
                 self._turns.hand_over(models.close, partial(self._take_up, new))

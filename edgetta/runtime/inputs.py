@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from itertools import islice
 from numbers import Real
 from os import PathLike
@@ -88,15 +88,17 @@ class InputReader:
         fit: str | None,
         skip: bool,
         name: str = "rois[{}]",
-    ) -> tuple[Regions, list[int], int]:
+    ) -> tuple[Regions, Sequence[int], int]:
         """The boxes that cover a pixel, their places in `rois`, and the length of `rois`."""
         if not (isinstance(pad, Real) and 0 <= float(pad) <= _MAX_PAD):
             raise EdgettaError(f"pad is {pad!r}.", "Give a share of the box's side, such as 0.1.")
         frame, mode = self._frame(source, color), check_fit(fit) or self._box_fit
         given, box_format = read_boxes(rois, box_format, name)
         boxes = to_pixels(given, box_format, pad, frame)
-        covering = np.minimum(boxes[:, 2], boxes[:, 3]) > 0
-        if not (skip or covering.all()):
+        if boxes[:, 2:].min(initial=1) > 0:
+            return Regions([frame], boxes, mode), range(len(boxes)), len(boxes)
+        covering = boxes[:, 2:].min(axis=1) > 0
+        if not skip:
             index = covering.argmin()
             raise empty_box_error(name.format(index), given[index], box_format, frame)
         places = np.flatnonzero(covering).tolist()
@@ -120,6 +122,8 @@ class InputReader:
             yield Regions([frame for frame, _ in pool], None, mode)
 
     def _frame(self, source: Any, color: str) -> Frame:
+        if isinstance(source, np.ndarray) and not self._pixel_range:
+            return describe_array(source, color)
         first = source[0] if isinstance(source, tuple | list) and source else source
         if isinstance(first, np.ndarray) or not hasattr(first, "__dlpack__"):
             return to_frame(source, color, None, self._pixel_range)

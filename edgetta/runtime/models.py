@@ -1,5 +1,7 @@
 """A bundle's models on one backend, and the policies that they can run."""
 
+from typing import Any
+
 from edgetta.backends.protocol import Backend
 from edgetta.backends.registry import choose_backend, open_backend
 from edgetta.backends.tensorrt.runner import build_command
@@ -32,13 +34,12 @@ class LoadedModels:
             raise EdgettaError(f"threads must be a whole number from 1 to 1024, not {threads!r}.")
         self.bundle = bundle
         self.models = {name: (bundle, model) for name, model in bundle.manifest.models.items()}
-        self.settings = backend, precision, threads
+        self._asked_for, self._precision, self.threads = backend, precision, threads
         self._name, reason = choose_backend(bundle, backend)
-        self._threads = threads
         self.main = open_backend(self._name, bundle, bundle.manifest.main, precision, threads)
         self._backends = {MAIN: self.main}
         self._warned: set[str] = set()
-        self._precision = precision
+        self.map_sessions: dict[str, Any] = {}  # by model, once `explain` has opened them
         self._corrections = {
             name: Correction(**bundle.arrays(model.correction))
             for name, model in bundle.manifest.models.items()
@@ -46,6 +47,10 @@ class LoadedModels:
         }
         if backend == "auto":
             log.info("Backend: %s, in %s (%s).", self._name, self.main.precision, reason)
+
+    def reopened(self, bundle: StoredBundle) -> "LoadedModels":
+        """Another version of the bundle, with the same settings."""
+        return LoadedModels(bundle, self._asked_for, self._precision, self.threads)
 
     def borrow(self, name: str, other: StoredBundle, model: Model) -> None:
         """Run another bundle's model under this name."""
@@ -61,7 +66,7 @@ class LoadedModels:
         if name not in self._backends:
             bundle, model = self.models[name]
             precision = self._precision if self._precision in model.graphs else None
-            self._backends[name] = open_backend(self._name, bundle, model, precision, self._threads)
+            self._backends[name] = open_backend(self._name, bundle, model, precision, self.threads)
         return self._backends[name]
 
     def checks(self, fitted: Fitted | None) -> Checks | None:
@@ -128,6 +133,7 @@ class LoadedModels:
             log.warning("%s, so its confidence may be off. %s", found, refit)
 
     def close(self) -> None:
+        self.map_sessions.clear()
         for backend in self._backends.values():
             backend.close()
 

@@ -58,17 +58,17 @@ def predictions(
     answers: Decisions, labels: tuple[str, ...], elapsed_ms: float, late: bool
 ) -> list[Prediction | None]:
     """None for a row that has no answer."""
-    all_probs, *columns = answers
+    all_probs, *arrays = answers
     made: list[Prediction | None] = []
-    for probs, index, stress, passes, stage, stop, reason, novelty, age in zip(
-        all_probs, *map(np.ndarray.tolist, columns), strict=True
-    ):
+    columns = zip(*map(np.ndarray.tolist, arrays), strict=True)
+    for row, (index, stress, passes, stage, stop, reason, novelty, age) in enumerate(columns):
+        probs = all_probs[row].copy()
         prediction = object.__new__(Prediction)  # a frozen __init__ would double a box's host time
         prediction.__dict__.update(
             label=labels[index],
             index=index,
             confidence=probs.item(index),
-            probs=probs.copy(),
+            probs=probs,
             accepted=not reason,
             stress=stress,
             passes=passes,

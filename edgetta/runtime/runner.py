@@ -9,7 +9,7 @@ from edgetta.errors import EdgettaError
 from edgetta.imaging.boxes import Regions
 from edgetta.imaging.quality import QUALITY, Inspect, without_padding
 from edgetta.imaging.views import View, fitted_as
-from edgetta.policy.looks import Look, Outputs
+from edgetta.policy.looks import Look, Outputs, views_of
 from edgetta.runtime.models import LoadedModels
 
 
@@ -44,30 +44,30 @@ class Runner:
             backend.release_frames()
 
     def upload(self, model: str) -> Backend:
-        if model not in self._holding:
-            holder = next(iter(self._holding.values()), None)
-            self._holding[model] = backend = self._models.backend(model)
-            if holder:
-                backend.share_frames(holder)
-            else:
-                others = tuple(
-                    (views, self._models.models[name][1].preprocessing)
-                    for name, views in self._views.items()
-                    if name != model
-                )
-                backend.set_frames(self._regions, self._views[model], others)
-        return self._holding[model]
+        if model in self._holding:
+            return self._holding[model]
+        backend = self._models.backend(model)
+        if self._holding:
+            backend.share_frames(next(iter(self._holding.values())))
+            self._holding[model] = backend
+            return backend
+        self._holding[model], others = backend, []
+        for name, views in self._views.items():
+            if name != model:
+                others.append((views, self._models.models[name][1].preprocessing))
+        backend.set_frames(self._regions, self._views[model], tuple(others))
+        return backend
 
     def run(self, looks: Sequence[Look], rows: np.ndarray, want: Inspect) -> Outputs:
         """This is a `Fetch`, for looks on one network."""
-        names, views = zip(*looks, strict=True)
-        backend, model = self.upload(names[0]), self._models.models[names[0]][1]
-        correction = self._models.correction(names[0])
-        want = Inspect(want | Inspect.FEATURES) if correction else want
+        name, views = looks[0].model, views_of(tuple(looks))
+        backend, model = self.upload(name), self._models.models[name][1]
+        correction = self._models.correction(name)
+        want = want.with_features if correction else want
         found = backend.run(views, rows, want)
         classes = model.outputs or len(self._models.bundle.manifest.labels)
-        end = found.shape[2] - len(QUALITY) * bool(want & Inspect.QUALITY)
-        if (width := end - model.features * bool(want & Inspect.FEATURES)) != classes:
+        end = found.shape[2] - len(QUALITY) * want.has_quality
+        if (width := end - model.features * want.has_features) != classes:
             raise EdgettaError(
                 f"The model gives {width} logits, but {self._models.bundle.path} has "
                 f"{classes} labels.",
@@ -85,7 +85,7 @@ class Runner:
         features = found[..., classes:end] if end > classes else None
         if correction and features is not None:
             logits = correction.apply(logits, features)
-        if not want & Inspect.QUALITY:
+        if not want.has_quality:
             return Outputs(logits, features)
         quality = found[..., end:]
         settings = fitted_as(model.preprocessing, self._regions.fit, views[0].size)

@@ -14,7 +14,7 @@ import numpy as np
 
 from edgetta.calibrate.problem import sample
 from edgetta.calibrate.temperature import fit_temperature
-from edgetta.calibrate.usual.classes import principal_axes
+from edgetta.data.axes import principal_axes
 from edgetta.policy.correction import Correction, widened
 from edgetta.replay.examples import Examples
 from edgetta.replay.logistic import softmax_in_place, solve

@@ -105,6 +105,6 @@ def test_a_moved_first_view_is_said_in_words():
     zoom = View("box", 0.0625, 0.0625, 0.875, 0.875)
     assert "a central zoom, which spans 87.5%" in describe_policy(Policy((Stage((zoom,)),)))
     whole = describe_policy(Policy((Stage((View("box", 0, 0, 1, 1),)),)))
-    assert whole == "Every frame gets a full-width view in place of the centre view."
+    assert whole == "Every frame gets a full-width view in place of the plain view."
     with pytest.raises(ValueError, match="several sizes"):
         Policy((Stage((zoom, replace(zoom, size=(8, 8))), (1.0, 1.0)),))

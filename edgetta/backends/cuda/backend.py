@@ -126,10 +126,10 @@ class GpuBackend:
         if not inspect:
             return self.network.logits(count)
         features = []
-        if inspect & Inspect.FEATURES:
+        if inspect.has_features:
             self.network.outputs[FEATURES].download(count)
             features = [self.network.outputs[FEATURES].host[:count]]
-        if not inspect & Inspect.QUALITY:
+        if not inspect.has_quality:
             return np.hstack([self.network.logits(count), *features])
         kernels.enqueue_quality(count)
         logits = self.network.logits(count)  # which waits for all three

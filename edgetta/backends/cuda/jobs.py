@@ -120,7 +120,7 @@ def _as_pillow_holds(axis: Axis, name: str) -> Axis:
     """
     xp = math_for(axis.high)
     as_it_is = (axis.used == 0) | (uncropped_length(axis) > 0)
-    if name in ("nearest", "box") or np.all(as_it_is):
+    if name in ("nearest", "box") or np.asarray(as_it_is).all():
         return axis
     reach = filter_reach(axis, name)
     start, stop = map(np.float32, box_ends(axis, reach))

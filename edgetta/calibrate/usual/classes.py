@@ -3,7 +3,7 @@
 import numpy as np
 
 from edgetta.calibrate.problem import sample
-from edgetta.data.folds import FOLDS, deal
+from edgetta.data.axes import principal_axes
 from edgetta.policy.checks import unit_length
 
 LEAST_SAMPLES = 20
@@ -29,32 +29,6 @@ def fit_classes(
     rest = variances[rank:].sum() / (width - rank) + floor
     scales = np.sqrt(np.maximum(0, 1 - rest / (variances[:rank] + floor)))
     return means, (directions[:rank] * scales[:, None]).astype(np.float32), counts > 0
-
-
-def principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sum of squares along each axis, largest first, and the axes as rows.
-
-    An SVD gives the same, and takes several times as long.
-    """
-    rows = rows.astype(np.float64)
-    is_wide = len(rows) < rows.shape[1]
-    squares, axes = np.linalg.eigh(rows @ rows.T if is_wide else rows.T @ rows)
-    squares, axes = squares[::-1].clip(0), np.ascontiguousarray(axes.T[::-1])
-    if is_wide:
-        axes = unit_length(axes @ rows) * (squares > 1e-12 * squares[0])[:, None]
-    return squares, axes
-
-
-def folds_of(samples: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's fold, and whether the other folds have its class.
-
-    A class's only image or clip is an unknown object to the fit that scores it. It should have no
-    say in any limit, since one that was wide enough for it would let other unknown objects in.
-    """
-    fold, counted = deal(samples, labels, [1 / FOLDS] * FOLDS), np.zeros(len(labels), bool)
-    for part in range(FOLDS):
-        counted |= (fold == part) & np.isin(labels, labels[fold != part])
-    return fold, counted
 
 
 def samples_of_each(samples: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgetta.calibrate.usual.classes import LEAST_SAMPLES, error_of_means, fit_classes, folds_of
-from edgetta.data.folds import FOLDS
+from edgetta.calibrate.usual.classes import LEAST_SAMPLES, error_of_means, fit_classes
+from edgetta.data.folds import FOLDS, deal
 from edgetta.errors import EdgettaError
 from edgetta.imaging.quality import Inspect
 from edgetta.policy.checks import Checks, Inspection, combine, log_quality, measure
@@ -29,7 +29,7 @@ def fit_checks(
     Each image is scored by a fit on the other folds, since a fit finds its own images usual.
     """
     samples, labels = bank.data.samples[rows], bank.data.labels[rows]
-    fold, counted = folds_of(samples, labels)
+    fold, counted = _folds(samples, labels)
     if (count := len(np.unique(samples[counted]))) < LEAST_SAMPLES:
         raise EdgettaError(
             f"--reject-unknown needs at least {LEAST_SAMPLES} independent images to fit on, and "
@@ -118,3 +118,15 @@ def _usable(quality: np.ndarray, labels: np.ndarray) -> np.ndarray:
     )
     low = max(_LEAST_CONTRAST, 0.5 * contrast), 0.75 * sharpness, 0
     return np.array([low, (np.inf, 1.1 * noisiest, clipped + 0.25 * (1 - clipped))])
+
+
+def _folds(samples: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's fold, and whether the other folds have its class.
+
+    A class's only image or clip is an unknown object to the fit that scores it. It should have no
+    say in any limit, since one that was wide enough for it would let other unknown objects in.
+    """
+    fold, counted = deal(samples, labels, [1 / FOLDS] * FOLDS), np.zeros(len(labels), bool)
+    for part in range(FOLDS):
+        counted |= (fold == part) & np.isin(labels, labels[fold != part])
+    return fold, counted

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from edgetta.data.copies.neighbours import close_pairs, principal_axes, some_rows, unit
+from edgetta.data.axes import principal_axes
+from edgetta.data.copies.neighbours import close_pairs, some_rows, unit
 from edgetta.data.sets import LabelledSet
 from edgetta.imaging.prefetch import prefetch
 from edgetta.progress import progress
@@ -60,11 +61,11 @@ def compare(features: np.ndarray, details: np.ndarray, labels: np.ndarray, same:
     kinds, some = labels if same else np.zeros_like(labels), some_rows(len(labels))
     centred = features.astype(np.float32)
     centred -= _means(centred, kinds)[kinds]
-    points = unit(centred @ principal_axes(centred[some], _FEATURE_AXES))
+    points = unit(centred @ _main_axes(centred[some], _FEATURE_AXES))
     pairs = close_pairs(points, _FEATURE_COSINE, labels, same)
     means = _means(details, kinds)
     count = min(_COMMON_PATTERNS, len(labels) // _IMAGES_A_PATTERN)
-    patterns = principal_axes(details[some] - means[kinds[some]], count)
+    patterns = _main_axes(details[some] - means[kinds[some]], count)
 
     def correlations(pairs: np.ndarray) -> np.ndarray:
         """(2, n): `whole` and `own`."""
@@ -90,3 +91,8 @@ def _means(rows: np.ndarray, kinds: np.ndarray) -> np.ndarray:
         if _LEAST_CLASS <= len(members) < len(rows):
             means[kind] = rows[members].mean(axis=0, dtype=np.float64)
     return means
+
+
+def _main_axes(centred: np.ndarray, count: int) -> np.ndarray:
+    """As columns."""
+    return principal_axes(centred)[1][:count].T.astype(np.float32)

@@ -21,13 +21,6 @@ def some_rows(count: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(count)[:_SAMPLED]
 
 
-def principal_axes(rows: np.ndarray, count: int) -> np.ndarray:
-    """(columns, up to `count`): the axes along which centred `rows` vary most."""
-    if len(rows) < rows.shape[1]:
-        return unit(np.linalg.eigh(rows @ rows.T)[1][:, ::-1][:, :count].T @ rows).T
-    return np.linalg.eigh(rows.T @ rows)[1][:, ::-1][:, :count].copy()
-
-
 def close_pairs(points: np.ndarray, least: float, kinds: np.ndarray, same: bool) -> np.ndarray:
     """(pairs, 2): each unit row with its nearest few, where their cosine is over `least`.
 

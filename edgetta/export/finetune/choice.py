@@ -14,9 +14,8 @@ from edgetta.export.finetune.layers import Layers, head_inputs
 from edgetta.export.finetune.stages import find_stages
 from edgetta.export.models.torch_model import TorchModel
 from edgetta.export.result import Row
-from edgetta.export.scoring import some_shapes
 from edgetta.imaging.views import Preprocessing, resized_size
-from edgetta.options.export import ExportOptions
+from edgetta.options.export import FinetuneOptions
 from edgetta.replay.metrics import balanced_accuracy
 
 _LEAST_GAIN = 0.01  # in the held-out loss, for which the plainer choice is given up
@@ -33,7 +32,9 @@ class Choice:
     rows: list[Row]
 
 
-def choose(options: ExportOptions, model: TorchModel, layers: Layers, data: LabelledSet) -> Choice:
+def choose(
+    options: FinetuneOptions, model: TorchModel, layers: Layers, data: LabelledSet
+) -> Choice:
     """The head is chosen on whole images. The model's own crop is then tried with that head."""
     published = model.preprocessing
     is_free = options.crop_mode is None and options.crop_pct is None
@@ -71,8 +72,7 @@ def _choose_head(asked: str | None, model: TorchModel, layers: Layers, data: Lab
             "Leave --head out, or use a convolutional net such as resnet18.a1_in1k.",
         )
     own, pooled = _features(model, layers, data, stages)
-    has_groups = data.groups is not None and not data.groups_are_pictures
-    samples = (data if has_groups else with_copies_grouped(data, own)).samples
+    samples = (data if data.states_groups else with_copies_grouped(data, own)).samples
 
     def chosen(trial: HeadTrial, read: dict[str, int], reason: str) -> Choice:
         name = f"mean-max of {' and '.join(read)}" if read else "plain"
@@ -109,7 +109,9 @@ def _try(
 
 def _differs_from_whole(published: Preprocessing, data: LabelledSet) -> bool:
     """Whether its crop or its padding matters enough to be worth a second pass over the images."""
-    resized = np.median([math.prod(resized_size(published, *shape)) for shape in some_shapes(data)])
+    resized = np.median(
+        [math.prod(resized_size(published, *shape)) for shape in data.some_shapes()]
+    )
     return not _HARDLY_DIFFERENT < math.prod(published.size) / resized < 1 / _HARDLY_DIFFERENT
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgetta.data.axes import principal_axes
 from edgetta.data.folds import FOLDS, deal
 from edgetta.policy.fusion import log_softmax
 from edgetta.progress import progress
@@ -58,8 +59,8 @@ class HeadTrial:
         self._scales = _scales(x, widths or [x.shape[1]])
         x /= self._scales
         # On principal axes the penalty is unchanged, and a diagonal preconditioner is a good one.
-        variances, self._axes = _principal_axes(x)
-        self._variances = np.append(variances, 1)
+        squares, axes = principal_axes(x)
+        self._axes, self._variances = axes.T, np.append(squares / len(x), 1)
         self._x = np.column_stack([x @ self._axes.astype(np.float32), np.ones(len(x), np.float32)])
         self._start = np.zeros((self._x.shape[1], classes))
         self.strength, self.temperature = _UNTESTED_STRENGTH, 1.0
@@ -109,18 +110,6 @@ def _scales(centred: np.ndarray, widths: Sequence[int]) -> np.ndarray:
     return np.repeat(spreads * np.sqrt(np.array(widths) / np.mean(widths)), widths).astype(
         np.float32
     )
-
-
-def _principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Their variances, and the axes as columns."""
-    count, width = centred.shape
-    if count >= width:
-        variances, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64) / count)
-        return variances.clip(0), axes
-    # Few images span few axes, which are found far sooner from the images' own products.
-    variances, mixes = np.linalg.eigh((centred @ centred.T).astype(np.float64) / count)
-    spanned = variances > 1e-6 * variances[-1]
-    return variances[spanned], centred.T @ (mixes[:, spanned] / np.sqrt(count * variances[spanned]))
 
 
 def _softened(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:

@@ -12,7 +12,7 @@ from edgetta.export.models.opening import open_torch_model
 from edgetta.export.models.pooling import Pooling, install_pooling
 from edgetta.export.result import ExportResult, Row
 from edgetta.export.scoring import balance_row, describe_fitting
-from edgetta.options.export import ExportOptions
+from edgetta.options.export import ExportOptions, FinetuneOptions
 from edgetta.outputs import Output
 from edgetta.replay.chance import check_above_chance
 from edgetta.replay.metrics import class_scores
@@ -21,7 +21,7 @@ from edgetta.text import get_logger
 log = get_logger(__name__)
 
 
-def finetune(options: ExportOptions) -> ExportResult:
+def finetune(options: FinetuneOptions) -> ExportResult:
     """Fit a head on `options.data`, and write a checkpoint that `export` needs no flags for."""
     if options.data is None or options.output is None:
         raise EdgettaError("finetune needs --data, and -o for the checkpoint that it writes.")
@@ -31,8 +31,9 @@ def finetune(options: ExportOptions) -> ExportResult:
         )
     inputs = [options.model, options.checkpoint, options.data]
     output = Output(options.output, "checkpoint", options.overwrite, inputs, new_folder=True)
-    model = open_torch_model(options)
-    if (options.channel_order or model.stated.channel_order) == "bgr":
+    shared = {name: value for name, value in vars(options).items() if name != "head"}
+    model = open_torch_model(ExportOptions(**shared))
+    if model.stated.channel_order == "bgr":
         raise EdgettaError(
             "finetune feeds RGB.", "For a BGR backbone, swap them in a file.py:factory."
         )

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ def open_huggingface(name: str, pretrained: bool, saved_config: str) -> Publishe
     name = str(Path(name).expanduser())
     adapter, missing = find_adapter(name), set()
     if pretrained:
-        with base_of(adapter) if adapter else contextlib.nullcontext(name) as base:
+        with base_of(adapter) if adapter else contextlib.nullcontext(name) as base, _no_report():
             module, report = classifier.from_pretrained(base, output_loading_info=True, **arguments)
         missing = set(report["missing_keys"])
     elif adapter:
@@ -69,6 +70,17 @@ def open_huggingface(name: str, pretrained: bool, saved_config: str) -> Publishe
         bool(missing),
         doubts,
     )
+
+
+@contextlib.contextmanager
+def _no_report() -> Iterator[None]:
+    """transformers would warn of the missing last layer, which is what `finetune` is for."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
 
 
 def _at_any_size(module: Any) -> Any:

@@ -7,7 +7,6 @@ or `MAXIMUM`. The graph that `predict` runs has none of them.
 """
 
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from PIL import Image
@@ -27,8 +26,6 @@ WEIGHT = f"{PREFIX}weight"
 MEAN, MAXIMUM = "mean", "maximum"
 
 _SHARPNESS = 4  # a cell with half of a maximum gets a sixteenth of its credit
-_sessions: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
-"""By backend, so that each goes when its classifier does."""
 
 
 def activation_map(
@@ -38,12 +35,11 @@ def activation_map(
 
     None if the bundle has no maps, or this machine cannot run them.
     """
-    backend = models.backend(name)
-    if backend not in _sessions:
-        _sessions[backend] = _open_session(models, name)
-    if _sessions[backend] is None:
+    if name not in models.map_sessions:
+        models.map_sessions[name] = _open_session(models, name)
+    if (session := models.map_sessions[name]) is None:
         return None
-    weight, maps = run_maps(_sessions[backend], inputs)
+    weight, maps = run_maps(session, inputs)
     if order := models.models[name][1].output_order:
         weight = weight[list(order)]
     if correction := models.correction(name):
@@ -72,7 +68,7 @@ def _open_session(models: LoadedModels, name: str) -> Any:
         return None
     try:
         graph = bundle.read(model.graphs["fp32"]) + bundle.read(model.maps)
-        return cpu_session(graph, models.settings[2])
+        return cpu_session(graph, models.threads)
     except EdgettaError as error:  # no ONNX Runtime, or the bundle was replaced after loading
         log.info("Heat maps are made by occlusion, which is slower. %s", error.cause)
         return None
