@@ -44,8 +44,13 @@ class Entry:
             tuple(self.policy.costs[i] for i in self._own_index) if self.policy.costs else ()
         )
 
+    def fit_for(self, images: LabelledSet | None, asked: CropMode | None) -> CropMode | None:
+        """A set of boxes is fitted to the input as `predict_batch` would fit them."""
+        has_boxes = images is not None and images.boxes is not None
+        return asked or self.policy.fit or (self.models.box_fit if has_boxes else None)
+
     def replay(self, images: LabelledSet, fit: CropMode | None) -> Decisions:
-        with closing(Bank(self.models, images, fit or self.policy.fit)) as bank:
+        with closing(Bank(self.models, images, self.fit_for(images, fit))) as bank:
             return self.relabelled(bank.replay(self.policy, checks=self.checks))
 
     def relabelled(self, decisions: Decisions) -> Decisions:

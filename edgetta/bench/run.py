@@ -56,9 +56,8 @@ def bench(bundles: Sequence[LoadedModels], options: BenchOptions) -> BenchResult
     foreign = None if options.unknown is None else open_foreign_images(options.unknown, pixel_range)
     # A deadline's effect depends on the clock, so then every image runs live and is not replayed.
     scored_live = images is not None and options.deadline_ms is not None and not options.boxes
-    runs = run_live(
-        classifiers, _scenes(images, options.boxes, scored_live), scored_live, options.fit
-    )
+    fits = {entry.name: entry.fit_for(images, options.fit) for entry in entries}
+    runs = run_live(classifiers, _scenes(images, options.boxes, scored_live), scored_live, fits)
     results = [_timed(entry, runs[entry.name], options.deadline_ms) for entry in entries]
     timed, stages = len(results[0].milliseconds), []
     if images is None:
@@ -112,7 +111,7 @@ def bench(bundles: Sequence[LoadedModels], options: BenchOptions) -> BenchResult
         costs=lead.costs,
     )
     if options.report:
-        return replace(result, heat_maps=_heat_maps(result, lead, options.fit))
+        return replace(result, heat_maps=_heat_maps(result, lead, fits[lead.name]))
     return result
 
 
@@ -126,7 +125,7 @@ def _heat_maps(result: BenchResult, lead: Entry, fit: CropMode | None) -> dict[i
         for row in rows:
             truth = int(images.labels[row])
             label = truth if truth in result.watched else int(made.index[row])
-            regions = Regions([describe_array(images.image(row))], None, fit or lead.policy.fit)
+            regions = Regions([describe_array(images.image(row))], None, fit)
             index = lead.models.bundle.manifest.labels.index(result.labels[label])
             heat = Image.fromarray(explain(lead.models, lead.policy, regions, index))
             heat.thumbnail((_HEAT_MAP_SIDE, _HEAT_MAP_SIDE), Image.Resampling.BILINEAR)

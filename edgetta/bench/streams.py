@@ -95,7 +95,7 @@ def bench_stream(models: LoadedModels, options: BenchOptions) -> StreamBench:
     name, notes = next(iter(options.policy), DEFAULT_POLICY), list[str]()
     entry = Entry(name, models, name, models.bundle.manifest.labels)
     images = open_images([entry], options, notes)
-    fit = options.fit or entry.policy.fit
+    fit = entry.fit_for(images, options.fit)
     with closing(Bank(models, images, fit)) as bank:
         replay = TrackReplay(bank)
         rows = np.concatenate(replay.tracks)

@@ -32,7 +32,7 @@ def run_live(
     classifiers: Mapping[str, Classifier],
     scenes: Sequence[Callable[[], Scene]],
     whole: bool,
-    fit: CropMode | None,
+    fits: Mapping[str, CropMode | None],
 ) -> dict[str, LiveRun]:
     """Give each scene to every classifier in turn, so that a slow spell falls on all alike."""
     runs = {name: LiveRun() for name in classifiers}
@@ -44,7 +44,7 @@ def run_live(
             if not whole and done >= least and time.perf_counter() > end:
                 break
             for name, classifier in classifiers.items():
-                run, start = runs[name], time.perf_counter()
+                run, fit, start = runs[name], fits[name], time.perf_counter()
                 if rois is None:
                     run.predictions.append(classifier.predict(pixels, fit=fit))
                 else:

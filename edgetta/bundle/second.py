@@ -22,11 +22,7 @@ def open_second(bundle: StoredBundle, path: Path) -> tuple[StoredBundle, Model]:
             f"{path} has been taught, and its lessons cannot be copied into another bundle.",
             "Give a second model that has not, and then teach the pair.",
         )
-    if (
-        own
-        and own.correction
-        and own.graphs["fp32"].sha256 == other.manifest.main.graphs["fp32"].sha256
-    ):
+    if own and own.correction and _is_copy(own, bundle.manifest, other.manifest):
         return bundle, own  # with what it has learnt here
     ours = bundle.manifest.labels
     theirs = {name: at for at, name in enumerate(other.manifest.labels)}
@@ -48,6 +44,18 @@ def open_second(bundle: StoredBundle, path: Path) -> tuple[StoredBundle, Model]:
     order = () if ours == other.manifest.labels else tuple(theirs[name] for name in ours)
     model = other.manifest.main
     return other, replace(model, output_order=order, training_images=other.manifest.training_images)
+
+
+def _is_copy(own: Model, ours: Manifest, theirs: Manifest) -> bool:
+    """Whether our second model is the other bundle's, as that is now. We may have added classes."""
+    if own.graphs["fp32"].sha256 != theirs.main.graphs["fp32"].sha256:
+        return False
+    labels = tuple(theirs.labels[at] for at in own.output_order) or theirs.labels
+    return (
+        own.preprocessing == theirs.main.preprocessing
+        and ours.pixel_range == theirs.pixel_range
+        and ours.labels[: len(labels)] == labels
+    )
 
 
 def copy_of(other: StoredBundle, model: Model) -> tuple[Model, dict[File, bytes]]:

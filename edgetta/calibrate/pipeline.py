@@ -1,5 +1,6 @@
 """Calibration from end to end: fit, score on unseen images, save."""
 
+import dataclasses
 from contextlib import closing
 
 import numpy as np
@@ -54,7 +55,10 @@ def calibrate(engine: LoadedModels, options: CalibrateOptions) -> Calibration:
         require_features(bundle, manifest.main, "--reject-unknown")
     if options.second:
         engine.borrow(SECOND, *open_second(bundle, options.second))
-    with closing(Bank(engine, unseen_images(engine, options), options.fit)) as bank:
+    images = unseen_images(engine, options)
+    if images.boxes is not None:  # they are fitted as `predict_batch` will fit them
+        options = dataclasses.replace(options, fit=options.fit or engine.box_fit)
+    with closing(Bank(engine, images, options.fit)) as bank:
         tracks = TrackReplay(bank) if options.stream else None
         group_near_copies(bank)
         warn_of_weak_data(images := bank.data)

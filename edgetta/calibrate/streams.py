@@ -51,18 +51,24 @@ def fit_stream(replay: TrackReplay, policy: Policy, rows: np.ndarray) -> Policy:
 def certify_stream(
     replay: TrackReplay, policy: Policy, checks: Checks | None, parts: Sequence[np.ndarray]
 ) -> Policy:
-    """The policy with a threshold for streams. `parts` are `with_target`'s two sets of rows."""
+    """The policy with a threshold for streams. `parts` are `with_target`'s two sets of rows.
+
+    It must hold with an id for each track, and with none: then one object takes another's place,
+    and the stream has to notice that itself.
+    """
     assert policy.stream and policy.target_accuracy
-    answers = []
+    unjudged, answers = replace(policy, accept_above=None), []
     for rows in parts:
         tracks = replay.tracks_among(rows)
+        # In a set that is sorted by class, the last object's label would be right for the next.
+        tracks = [tracks[at] for at in np.random.RandomState(0).permutation(len(tracks))]
         frames = np.concatenate(tracks)
-        unjudged = replace(policy, accept_above=None)
-        made = replay.run(unjudged, tracks, replay.bank.replay(unjudged, frames, checks))
-        drawn = np.isin(frames, rows)
+        stills, drawn = replay.bank.replay(unjudged, frames, checks), np.isin(frames, rows)
         truth = replay.bank.data.labels[frames[drawn]]
-        answers.append(answers_of(made.take(drawn), truth))
-    above = certify(answers[:1], answers[1:], policy.target_accuracy, RISK)
+        runs = (replay.run(unjudged, tracks, stills, with_ids) for with_ids in (True, False))
+        answers.append([answers_of(made.take(drawn), truth) for made in runs])
+    planning, testing = answers
+    above = certify(planning, testing, policy.target_accuracy, RISK)
     if above is None:
         log.warning(
             "These tracks certify the target for single frames only, so a stream will answer each "

@@ -14,6 +14,7 @@ _PER_CELL = (SIDE // _CELLS) ** 2
 _SENSOR_NOISE = 4.0  # grey levels: smaller changes of a blank scene mean nothing
 _MOST_OVER_CELLS = 1.4  # or a fine texture's contrast would hide a cut from one forest to another
 _LEAST_SPOT = 12  # grey levels by which a spot must stand out, however clean the camera is
+_ROUNDING = 0.25  # a variance that whole grey levels give a flat picture
 _RANKS = [int(share * (SIDE**2 - 1)) for share in (0.25, 0.75, 0.9, 0.95, 1)]
 _PLACES = (np.arange(SIDE) + 0.5) / SIDE
 
@@ -23,19 +24,21 @@ class Change(NamedTuple):
 
     amount: np.ndarray  # over its contrast: about 1.5 for unrelated scenes
     has_spot: np.ndarray  # a part has changed while the rest stayed still
+    has_faded: np.ndarray  # half of its contrast is gone, which in the dark is a small amount
 
     def is_over(self, amount: float) -> np.ndarray:
-        return self.has_spot | (self.amount > amount)
+        return self.has_spot | self.has_faded | (self.amount > amount)
 
     def take(self, rows: np.ndarray) -> "Change":
-        return Change(self.amount[rows], self.has_spot[rows])
+        return Change(self.amount[rows], self.has_spot[rows], self.has_faded[rows])
 
 
 def measure_change(before: np.ndarray, after: np.ndarray) -> Change:
     """Both are samples in RGB."""
     sketches = sketch(np.concatenate([before, after]))
-    amount = difference(sketches[: len(before)], sketches[len(before) :])
-    return Change(amount, _has_new_spot(before, after))
+    old, new = sketches[: len(before)], sketches[len(before) :]
+    has_faded = new[:, -1] + _ROUNDING < old[:, -1] / 4
+    return Change(difference(old, new), _has_new_spot(before, after), has_faded)
 
 
 def as_rgb(samples: np.ndarray, frame: Frame) -> np.ndarray:

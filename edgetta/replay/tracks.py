@@ -30,9 +30,11 @@ def list_tracks(images: LabelledSet) -> list[np.ndarray]:
     groups = np.arange(len(images)) if images.groups is None else images.groups
     order = np.argsort(groups, kind="stable")
     tracks = np.split(order, np.flatnonzero(groups[order][1:] != groups[order][:-1]) + 1)
-    if len(tracks) == len(images) or images.groups_are_pictures:
+    # An object is in a picture once, so a group with two boxes of one picture is no track.
+    places = set(zip(groups.tolist(), images.files or range(len(images)), strict=True))
+    if len(tracks) == len(images) or (images.boxes is not None and len(places) < len(images)):
         raise EdgettaError(
-            "--stream needs tracks, and these images are not in groups.",
+            "--stream needs tracks, and these images are not in groups of one object each.",
             "Give a CSV with a group column, or an .npz with groups: one group for each object or "
             "clip, with its frames in order.",
         )

@@ -61,10 +61,7 @@ class InputReader:
     def __init__(self, models: LoadedModels, policy_fit: CropMode | None, turns: Turns) -> None:
         self._backend, self._turns = models.main, turns
         self._pixel_range = models.bundle.manifest.pixel_range
-        self._frame_fit = policy_fit
-        # A centre crop would cut off two thirds of a box of 1:3.
-        crops = models.bundle.manifest.main.preprocessing.crop_mode == "center"
-        self._box_fit: CropMode | None = policy_fit or ("squash" if crops else None)
+        self._frame_fit, self._box_fit = policy_fit, policy_fit or models.box_fit
 
     def one(
         self, source: Any, color: str, roi: Any, box_format: str, pad: float, fit: str | None

@@ -9,7 +9,7 @@ from edgetta.bundle.flags import calibrate_command
 from edgetta.bundle.manifest import DEFAULT_POLICY, Fitted, Manifest, Model, Precision
 from edgetta.bundle.read import StoredBundle
 from edgetta.errors import EdgettaError
-from edgetta.imaging.views import size_name
+from edgetta.imaging.views import CropMode, size_name
 from edgetta.policy.checks import Checks
 from edgetta.policy.correction import Correction
 from edgetta.policy.drift import DriftMonitor, DriftReference
@@ -68,6 +68,14 @@ class LoadedModels:
             precision = self._precision if self._precision in model.graphs else None
             self._backends[name] = open_backend(self._name, bundle, model, precision, self.threads)
         return self._backends[name]
+
+    @property
+    def box_fit(self) -> CropMode | None:
+        """What keeps a box whole, where a centre crop would cut two thirds off one of 1:3."""
+        modes = [model.preprocessing.crop_mode for _, model in self.models.values()]
+        if "center" not in modes:
+            return None
+        return "squash" if modes[0] == "center" else modes[0]
 
     def checks(self, fitted: Fitted | None) -> Checks | None:
         return (

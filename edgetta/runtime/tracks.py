@@ -65,8 +65,10 @@ class Tracks:
             ran["samples"] = samples[running]
             for column, values in zip(answers, new, strict=True):
                 column[running] = values
-            for at, track in zip(running.tolist(), ran, strict=True):
-                if ids[at] is not None:
+            for at, track, reason in zip(running.tolist(), ran, own.reason, strict=True):
+                if ids[at] is None:  # the stream's threshold was certified on whole tracks
+                    answers.reason[at] = reason
+                else:
                     self._known[ids[at]] = frame, track.tobytes()
         return answers
 

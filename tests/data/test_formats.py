@@ -84,6 +84,11 @@ CORNERS = table("path,label,xmin,ymin,xmax,ymax", "im/{name}.png,{label},{x},{y}
         "\ufeff" + CORNERS.replace(",", ";").replace("\n", "\r\n").replace("/", "\\"),
         CORNERS.replace("im/", "C:\\Users\\me\\im\\"),
         CORNERS.replace("xmin,ymin,xmax,ymax", "Roi.X1,Roi.Y1,Roi.X2,Roi.Y2"),
+        CORNERS.replace("xmin,ymin,xmax,ymax", "startX,startY,endX,endY"),
+        CORNERS.replace("xmin,ymin,xmax,ymax", "xmin (px),ymin (px),xmax (px),ymax (px)"),
+        table("path,label,bb_left,bb_top,bb_width,bb_height", "{name},{label},{x},{y},{w},{h}"),
+        table("path,label,X,Y,BX,BY,Width,Height", "{name},{label},{cx},{cy},{x},{y},{w},{h}"),
+        CORNERS.replace("\nim/", "\ndata/im/"),
         table(
             "filename,width,height,class,xmin,ymin,xmax,ymax",
             "{name}.png,40,20,{label},{x},{y},{r},{b}",
@@ -112,6 +117,8 @@ def test_a_row_for_each_box(tmp_path, text, caplog):
     ("text", "cause"),
     [
         (CORNERS.replace("ymax", "bottom"), "look like a box"),
+        (CORNERS.replace("xmin,ymin,xmax,ymax", "links,oben,rechts,unten"), "look like a box"),
+        ("path,label,bbox_0,bbox_1,bbox_2,bbox_3\nim/a.png,nut,4,2,12,10\n", "look like a box"),
         (CORNERS.replace("xmin,ymin,xmax,ymax", "x1,y1,x2,y2,x3,y3,x4,y4"), "look like a box"),
         (table("path,label,x1,y1,x2,y2", "{name},{label},{x},{y},{w},{h}"), "line 3: .* ends"),
         (table("path,label,x,y,w,h", "{name},{label},{CX},{CY},{W},{H}"), "corner or its centre"),
@@ -468,3 +475,11 @@ def test_a_folder_of_splits(tmp_path):
     assert folder_orders(tmp_path)["timm"] == NAMES
     with pytest.raises(EdgettaError, match="--split"):
         open_set(tmp_path, part="test")
+
+
+def test_a_yolo_picture_that_is_missing_is_not_said_to_have_no_box(tmp_path, caplog):
+    save(tmp_path, "images/a.png")
+    write(tmp_path / "labels/a.txt", "0 0.5 0.5 0.5 0.5")
+    write(tmp_path / "train.txt", "data/images/a.png\ndata/images/b.png")
+    assert len(open_set(write(tmp_path / "data.yaml", "train: train.txt\nnames: [nut]"))) == 1
+    assert "cannot be found" in caplog.text and "no box" not in caplog.text

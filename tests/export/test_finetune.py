@@ -17,7 +17,7 @@ from edgetta.export.models.published import PublishedModel
 from edgetta.export.models.torch_model import TorchModel
 from edgetta.export.pipeline import export_bundle
 from edgetta.imaging.views import Preprocessing
-from edgetta.options.export import ExportOptions
+from edgetta.options.export import ExportOptions, FinetuneOptions
 from tests.export.models import SETTINGS, Tiny, factory, rows, write_set
 from tests.support import run_cli
 
@@ -75,7 +75,9 @@ def test_one_image_of_each_class_is_enough():
 def test_the_checkpoint_needs_no_flags_and_carries_its_training_images(tmp_path):
     train, val = write_set(tmp_path / "train"), write_set(tmp_path / "val", seed=1)
     checkpoint = tmp_path / "new" / "head.safetensors"
-    finetune(ExportOptions(factory("tiny"), checkpoint, data=train, crop_pct=0.8, **SETTINGS))
+    finetune(
+        FinetuneOptions(factory("tiny"), output=checkpoint, data=train, crop_pct=0.8, **SETTINGS)
+    )
     result = export_bundle(
         ExportOptions(factory("tiny"), tmp_path / "b", checkpoint=checkpoint, data=val)
     )
@@ -108,8 +110,14 @@ def test_a_backbone_with_no_head_stays_frozen_and_is_never_overwritten(tmp_path)
     save_file(backbone, source)
     data = write_set(tmp_path / "data", "ab")
     with pytest.raises(EdgettaError, match="cannot be its"):
-        finetune(ExportOptions(factory("tiny"), source, checkpoint=source, data=data, **SETTINGS))
-    finetune(ExportOptions(factory("tiny"), output, checkpoint=source, data=data, **SETTINGS))
+        finetune(
+            FinetuneOptions(
+                factory("tiny"), output=source, checkpoint=source, data=data, **SETTINGS
+            )
+        )
+    finetune(
+        FinetuneOptions(factory("tiny"), output=output, checkpoint=source, data=data, **SETTINGS)
+    )
     written = load_file(output)
     assert all(torch.equal(written[key], value) for key, value in backbone.items())
     assert written["head.weight"].shape == (2, 8)
@@ -138,7 +146,9 @@ def test_two_spellings_of_a_class_are_not_learnt_as_two(tmp_path, names):
 def test_a_model_that_does_not_end_in_its_head_is_refused(tmp_path):
     data = write_set(tmp_path / "data")
     with pytest.raises(EdgettaError, match="does not end in a linear layer"):
-        finetune(ExportOptions(factory("softmax"), tmp_path / "out", data=data, **SETTINGS))
+        finetune(
+            FinetuneOptions(factory("softmax"), output=tmp_path / "out", data=data, **SETTINGS)
+        )
 
 
 def test_a_distilled_models_two_heads_share_the_fitted_one():
@@ -157,7 +167,9 @@ def test_a_distilled_models_two_heads_share_the_fitted_one():
 def test_a_rare_class_that_is_not_learnt_is_not_hidden(tmp_path, caplog):
     images = np.random.default_rng(0).integers(0, 256, (1000, 16, 16, 3), np.uint8)
     data = images, ["ok"] * 900 + ["defect"] * 100
-    result = finetune(ExportOptions(factory("tiny"), tmp_path / "head", data=data, **SETTINGS))
+    result = finetune(
+        FinetuneOptions(factory("tiny"), output=tmp_path / "head", data=data, **SETTINGS)
+    )
     assert (rows(result)["top-1"][0], rows(result)["balanced accuracy"][0]) == ("90.00%", "50.00%")
     assert result.to_dict()["classes"][0] == {
         "label": "defect",

@@ -13,7 +13,7 @@ from edgetta.export.finetune.pipeline import finetune
 from edgetta.export.graphs.checks import spread
 from edgetta.export.graphs.editing import basic_session
 from edgetta.export.graphs.rounding import InputMoments, patches, round_weights
-from edgetta.options.export import ExportOptions
+from edgetta.options.export import FinetuneOptions
 from tests.export.models import (
     SETTINGS,
     Tiny,
@@ -30,7 +30,7 @@ from tests.export.models import (
 def int8(tmp_path_factory):
     folder = tmp_path_factory.mktemp("int8")
     data, checkpoint = write_set(folder / "data", count=10), folder / "head.safetensors"
-    finetune(ExportOptions(factory("tiny"), checkpoint, data=data, **SETTINGS))
+    finetune(FinetuneOptions(factory("tiny"), output=checkpoint, data=data, **SETTINGS))
     return export(folder, checkpoint=checkpoint, data=data, precision="int8")
 
 

@@ -15,7 +15,7 @@ from edgetta.errors import EdgettaError
 from edgetta.export.finetune.pipeline import finetune
 from edgetta.export.models.published import has_published_head, imagenet_names
 from edgetta.export.pipeline import export_bundle
-from edgetta.options.export import ExportOptions
+from edgetta.options.export import ExportOptions, FinetuneOptions
 from export import deit_small, resnet50, resnet56
 from tests.export.models import assert_equals_torch, rows, write_set
 from tests.support import make_images
@@ -72,7 +72,7 @@ def test_a_hugging_face_folder_brings_its_labels_and_processor(tmp_path, hugging
 
 def test_a_finetuned_hugging_face_model_needs_only_its_checkpoint(tmp_path, hugging_face):
     name, data, checkpoint = f"hf:{tmp_path}/vit", write_set(tmp_path / "data"), tmp_path / "head"
-    finetune(ExportOptions(name, checkpoint, data=data))
+    finetune(FinetuneOptions(name, output=checkpoint, data=data))
     shutil.rmtree(tmp_path / "vit")
     result = export_bundle(ExportOptions(name, tmp_path / "b", checkpoint=checkpoint, data=data))
     assert rows(result)["top-1 fp32"][0] == "100.00%"

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import edgetta
 from edgetta.backends.cpu import CpuBackend
@@ -175,3 +176,22 @@ def test_bench_times_whole_calls(calibrated, val_set, monkeypatch, with_data):
         result = bundle.bench(data, policy="default", boxes=7, deadline_ms=deadline)
         assert [row["boxes_answered"] for row in result.to_dict()["policies"]] == [answered] * 2
     assert "whole call of 7 boxes" in str(result)
+
+
+def test_a_set_of_boxes_is_calibrated_and_scored_as_boxes_are_run(tmp_path):
+    """Each defect lies at the end of its box, where the model's own crop would lose it."""
+    random, table = np.random.default_rng(0), tmp_path / "set.csv"
+    parts = [make_part(random, at % 2 * 160, (30, 4), (64, 128)) for at in range(60)]
+    Image.fromarray(picture := np.vstack(parts)).save(tmp_path / "all.png")
+    corners = [(0, 64 * at, 128, 64 * at + 64) for at in range(60)]
+    rows = [
+        f"all.png,{['ok', 'defect'][at % 2]},{at},{','.join(map(str, box))}"
+        for at, box in enumerate(corners)
+    ]
+    table.write_text("\n".join(["path,label,group,x1,y1,x2,y2", *rows]))
+    bundle = edgetta.Bundle(make_spot_bundle(tmp_path / "bundle", crop_mode="center"))
+    answers = bundle.load("cpu").predict_batch(picture, rois=corners, box_format="xyxy")
+    assert [answer.index for answer in answers] == [0, 1] * 30
+    for live in {}, {"deadline_ms": 1000}:
+        assert bundle.bench(table, policy="single", **live).policies[0].scores.top1 == 1
+    assert bundle.calibrate(table, policy="temperature").policy.fit == "squash"

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import edgetta
 from edgetta.backends.cpu import CpuBackend
@@ -297,3 +298,54 @@ def test_a_guarantee_is_claimed_only_when_fitted_for_streams(tmp_path, caplog):
 def test_images_without_groups_are_not_tracks(bundle, command):
     with pytest.raises(edgetta.EdgettaError, match="needs tracks"):
         getattr(bundle, command)(make_images(200), stream=True)
+
+
+def shaking_parts(count, seed, length=6):
+    """Brushed metal that shakes by a pixel, so that the next part looks like more of the same."""
+    random, grain = np.random.default_rng(seed), np.random.default_rng(9).normal(0, 15, (64, 64, 1))
+    kinds, frames = random.integers(0, 2, count), []
+    for is_defect in kinds:
+        red = random.normal(115, 20) if is_defect else abs(random.normal(0, 15))
+        for _ in range(length):
+            part = (make_part(random, red) + grain).clip(0, 255).astype(np.uint8)
+            frames.append(np.roll(part, random.integers(-1, 2, 2), (0, 1)))
+    names = np.array(["ok", "defect"])[kinds.repeat(length)]
+    return np.stack(frames), names, np.arange(count).repeat(length)
+
+
+def test_a_target_for_streams_holds_with_no_ids(tmp_path):
+    bundle = edgetta.Bundle(make_spot_bundle(tmp_path))
+    bundle.calibrate(shaking_parts(300, 0), policy="temperature", stream=True, target_accuracy=0.95)
+    frames, names, _ = shaking_parts(150, 1)
+    answers = zip(map(bundle.load("cpu").stream().predict, frames), names, strict=True)
+    right = [answer.label == name for answer, name in answers if answer.accepted]
+    assert len(right) > 450 and np.mean(right) >= 0.95
+
+
+def test_an_untracked_box_is_judged_as_a_still(tmp_path):
+    bundle = edgetta.Bundle(make_bundle(tmp_path))
+    tracks = make_tracks(300, length=4)
+    policy = bundle.calibrate(tracks, policy="temperature", target_accuracy=0.8, stream=True).policy
+    classifier, frames = bundle.load("cpu"), make_images(300, seed=3)[0]
+    stream, stills = classifier.stream(), list(map(classifier.predict, frames))
+    low, high = sorted([policy.accept_above, policy.stream.accept_above])
+    assert any(low <= still.confidence < high for still in stills)
+    for frame, still in zip(frames, stills, strict=True):
+        assert stream.predict_batch(frame, rois=boxes([0]), ids=[-1])[0].reason == still.reason
+
+
+def test_a_dark_scene_that_goes_blank_has_changed():
+    dark = (CLEAR[0] // 32).astype(np.uint8)
+    before, after = (
+        sample(Regions([describe_array(each)])) for each in (dark, np.full_like(dark, dark.mean()))
+    )
+    assert measure_change(before, after).is_over(np.inf).all()
+    assert not measure_change(after, after).is_over(0).any()
+
+
+def test_the_boxes_of_one_picture_are_not_a_track(bundle, tmp_path):
+    Image.fromarray(ROW).save(tmp_path / "row.png")
+    rows = [f"row.png,class{at},1,{','.join(map(str, box))}" for at, box in enumerate(CORNERS)]
+    (tmp_path / "set.csv").write_text("\n".join(["path,label,group,x1,y1,x2,y2", *rows]))
+    with pytest.raises(edgetta.EdgettaError, match="needs tracks"):
+        bundle.bench(tmp_path / "set.csv", stream=True)

@@ -239,3 +239,12 @@ def test_a_second_model_that_is_added_later_learns_from_the_next_lesson(bundle, 
     for policy in "default", "second-model":
         with bundle.load(policy=policy) as classifier:
             assert accuracy(classifier, *NEW) > 0.75 and accuracy(classifier, *OLD) > 0.75
+
+
+def test_a_second_model_with_new_settings_is_not_taken_for_the_taught_one(tmp_path):
+    pair = taught_pair(tmp_path)
+    shutil.rmtree(tmp_path / "second")
+    second = make_bundle_with_features(tmp_path / "second", seed=1, std=(0.3,) * 3)
+    images, labels = make_images(300, classes=5, seed=8)
+    with pytest.raises(EdgettaError, match=r"differ in their classes.*washer"):
+        pair.calibrate((images, np.array(pair.labels)[labels]), second=second)

@@ -11,7 +11,8 @@ from edgetta.text import get_logger, some
 
 log = get_logger(__name__)
 
-_PREFIX = re.compile(r"^(boundingbox|bndbox|bbox|box|roi|rect)(es|s)?")
+_PREFIX = re.compile(r"^(boundingbox|bndbox|bbox|box|roi|rect|bb)(es|s)?")
+_UNIT = re.compile(r"(?<=.)(px|pixels?|norm|normali[sz]ed)$")
 _CORNERS = [
     ("xmin", "ymin", "xmax", "ymax"),
     ("minx", "miny", "maxx", "maxy"),
@@ -19,6 +20,9 @@ _CORNERS = [
     ("xtl", "ytl", "xbr", "ybr"),
     ("x0", "y0", "x1", "y1"),
     ("x1", "y1", "x2", "y2"),
+    ("startx", "starty", "endx", "endy"),
+    ("xstart", "ystart", "xend", "yend"),
+    ("topleftx", "toplefty", "bottomrightx", "bottomrighty"),
 ]
 _CENTRES = [
     (form.format("x"), form.format("y"))
@@ -29,6 +33,7 @@ _BARE = "bare"  # x, y, width and height, where x and y could be a corner or the
 _FORMATS = {
     **dict.fromkeys(_CORNERS, "xyxy"),
     **{corners[:2] + size: "xywh" for corners in _CORNERS for size in _SIZES},
+    ("bx", "by", "width", "height"): "xywh",  # ImageJ's, beside an x and a y that are the centre
     **{centre + size: "cxcywh" for centre in _CENTRES for size in _SIZES},
     **{("x", "y", *size): _BARE for size in _SIZES},
 }
@@ -93,9 +98,32 @@ def read_boxes(head: Row, rows: Sequence[Row], where: Where) -> list[StatedBox |
     return boxes
 
 
+def check_no_other_boxes(head: Row, rows: Sequence[Row], path: int, where: Where) -> None:
+    """For a table in which no box was found: its pictures must not be taken whole by mistake.
+
+    Under any names, boxes show as four columns of numbers that differ among one picture's rows.
+    """
+    firsts: dict[str, Row] = {}
+    suspects = {at for at, cell in enumerate(head.cells) if re.search("^b?box", header(cell))}
+    for row in rows:
+        if (first := firsts.setdefault(row.cell(path), row)) is not row:
+            suspects.update(at for at, cell in enumerate(row.cells) if cell != first.cell(at))
+    columns = [
+        at
+        for at in sorted(suspects)
+        if not any(math.isnan(_number(row.cell(at) or "0")) for row in rows)
+    ]
+    if len(columns) >= 4:
+        raise EdgettaError(
+            f"{where(head)}: the columns {some([head.cell(at) for at in columns])} look like a "
+            "box, but their names do not say how.",
+            f"{_NAME_THEM}; or remove them, to take each picture whole.",
+        )
+
+
 def _names(head: Row) -> dict[str, int]:
-    """Columns by their names less any "bbox". `bbox_width` comes before `width`."""
-    plain = {header(cell): column for column, cell in enumerate(head.cells)}
+    """Columns by their names less any "bbox" or unit. `bbox_width` comes before `width`."""
+    plain = {_UNIT.sub("", header(cell)): column for column, cell in enumerate(head.cells)}
     return plain | {_PREFIX.sub("", name): at for name, at in plain.items() if _PREFIX.match(name)}
 
 

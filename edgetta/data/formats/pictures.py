@@ -101,7 +101,7 @@ def _fitting(name: str, index: _Index) -> list[str]:
         if served:
             fits = len({_split_of(path), _split_of(file)} - {""}) < 2
         else:  # the table and its pictures moved together, or they lie in a folder beside it
-            fits = count == len(own if _ABSOLUTE.match(path) else folders)
+            fits = count == len(own if _ABSOLUTE.match(path) else folders) or count == len(own) > 0
         if fits:
             shared[file] = count
     most = max(shared.values(), default=0)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from edgetta.data.formats.annotations import Annotation, warn_left_out
-from edgetta.data.formats.box_columns import Where, read_boxes
+from edgetta.data.formats.box_columns import Where, check_no_other_boxes, read_boxes
 from edgetta.data.formats.pictures import find_pictures
 from edgetta.data.names import check_not_too_many, loose
 from edgetta.data.review import BY_MODEL, as_text, unescape
@@ -58,7 +58,9 @@ def read_table(
             unlabelled.append(f"{unit} {row.line}")
     warn_left_out(unlabelled, source, "lack a path or a label")
     boxes = read_boxes(head, rows, where) if rows else None
-    if boxes is not None:
+    if boxes is None:
+        check_no_other_boxes(head, rows, path, where)
+    else:
         bare = [f"{unit} {row.line}" for row, box in zip(rows, boxes, strict=True) if not box]
         warn_left_out(bare, source, "lack a box")
         rows = [row for row, box in zip(rows, boxes, strict=True) if box]

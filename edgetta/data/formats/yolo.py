@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from edgetta.data.formats.annotations import Annotation
+from edgetta.data.formats.annotations import Annotation, warn_left_out
 from edgetta.data.formats.crops import FRACTIONS_UP_TO, StatedBox, around, from_size
 from edgetta.data.formats.pictures import find_pictures
 from edgetta.data.names import check_class_count
@@ -46,7 +46,9 @@ def read_yolo(path: Path, only: Path | None = None) -> list[Annotation]:
         pictures = [(file, "") for file in find_images([only.absolute()])]
     else:
         pictures = list(_listed(settings, path)) or _below(root)
-    rows, empty = [], 0
+    missing = [str(file) for file, _ in pictures if not file.is_file()]
+    warn_left_out(missing, path, "cannot be found", "picture(s)")
+    pictures, rows, empty = [each for each in pictures if each[0].is_file()], [], 0
     for file, split in pictures:
         name = Path(os.path.relpath(file, root)).as_posix()
         objects = list(_objects(file, names, has_keypoints="kpt_shape" in settings))
