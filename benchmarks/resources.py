@@ -49,7 +49,7 @@ def command(*arguments: object, **environment: str) -> tuple[float, float]:
 
 
 def start_and_idle() -> list[Row]:
-    folder = calibrated(SETUPS["resnet18"], 1.5)
+    folder = calibrated(SETUPS["resnet18-aid"], 1.5)
     runs = [
         subprocess.check_output([sys.executable, "-c", START, folder]).split() for _ in range(5)
     ]
@@ -69,7 +69,7 @@ def start_and_idle() -> list[Row]:
 
 
 def one_pass() -> list[Row]:
-    folder = bundle_path(SETUPS["resnet18"])
+    folder = bundle_path(SETUPS["resnet18-aid"])
     session, frame = cpu_session((folder / "model.onnx").read_bytes()), synthetic_frame()
     ready = {INPUT: np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
     with edgetta.load(folder, "cpu", policy="single") as classifier:
