@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edgetta.columns import repeated
 from edgetta.policy.answers import ACCEPTED, BAD_FRAME, UNKNOWN
-from edgetta.policy.columns import repeated
 from edgetta.policy.looks import Outputs
 
 LIKELIEST = 5  # classes whose distance is measured, so that many classes cost no more

@@ -19,10 +19,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edgetta.columns import repeated, row_numbers
 from edgetta.imaging.quality import Inspect
 from edgetta.policy.answers import CONFIDENT, DEADLINE, EXHAUSTED, STABLE, Decisions
 from edgetta.policy.checks import Checks, Inspection
-from edgetta.policy.columns import repeated, row_numbers
 from edgetta.policy.fusion import Mix, log_softmax, mix_looks, temper
 from edgetta.policy.looks import Outputs, Reply, Request
 from edgetta.policy.schema import Policy, Stage

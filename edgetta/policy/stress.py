@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgetta.policy.columns import row_numbers
+from edgetta.columns import row_numbers
 from edgetta.policy.fusion import Mix, fuse, log_softmax
 from edgetta.policy.schema import Feature, Stage
 

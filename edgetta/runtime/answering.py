@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edgetta.columns import row_numbers
 from edgetta.imaging.boxes import Regions
 from edgetta.imaging.change import as_rgb
 from edgetta.imaging.quality import Inspect
 from edgetta.policy.answers import DRIFT, Decisions
-from edgetta.policy.columns import row_numbers
 from edgetta.policy.decide import decide
 from edgetta.policy.drift import DriftMonitor
 from edgetta.policy.looks import Look, Outputs
