@@ -94,11 +94,21 @@ def throughput() -> list[Row]:
             session.run(None, ready)
         return batch * runs / (time.perf_counter() - start)
 
-    before = max(bare(1, 40), bare(10, 4))
-    ours = count / command("predict", "--engine", folder, photos, "--backend", "cpu")[0]
-    limit = (before + max(bare(1, 40), bare(10, 4))) / 2
-    figure = f"{ours:.1f} images/s, {ours / limit:.0%} of the bare engine's {limit:.1f}"
-    return [("ResNet-50, `predict FOLDER` on 200 photos, start-up included", figure)]
+    def ours() -> tuple[float, float]:
+        """Images a second: in all, and from the first pool's last row to the last row."""
+        words = "-m", "edgetta", "predict", "--engine", folder, photos, "--backend", "cpu"
+        start = time.perf_counter()
+        with subprocess.Popen([sys.executable, *words], stdout=subprocess.PIPE) as process:
+            marks = [time.perf_counter() for _ in process.stdout or ()]
+        return count / (time.perf_counter() - start), (count - 10) / (marks[-1] - marks[9])
+
+    turns = [(max(bare(1, 40), bare(10, 4)), *ours()) for _ in range(3)]
+    limit, *rates = np.median(turns, axis=0)
+    titles = "ResNet-50, `predict FOLDER` on 200 photos, start-up included", "Once it has started"
+    return [
+        (title, f"{rate:.1f} images/s, {rate / limit:.0%} of the bare engine's {limit:.1f}")
+        for title, rate in zip(titles, rates, strict=True)
+    ]
 
 
 def resident_mib() -> float:

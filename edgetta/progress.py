@@ -3,9 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich import progress as bars
-from rich.console import Console
-
 from edgetta.text import get_logger
 
 log = get_logger(__name__)
@@ -21,6 +18,9 @@ def progress(
 
     Yields a function that advances it. `above_bar` shows what is printed meanwhile above the bar.
     """
+    from rich import progress as bars  # here, since `predict` has no bar and starts sooner without
+    from rich.console import Console
+
     console = Console(stderr=True)
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),

@@ -154,7 +154,8 @@ def list_folder(folder: Path) -> list[Path]:
     """A folder's sorted entries, without hidden ones, junk, or links back up to its parents."""
     try:
         entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
-        above = {path.resolve() for path in (folder, *folder.resolve().parents, *folder.parents)}
+        paths = (folder, *folder.resolve().parents, *folder.parents)
+        above = {path.resolve() for path in paths} if any(map(Path.is_dir, entries)) else set()
         return [
             entry
             for entry in entries

@@ -11,7 +11,7 @@ Made = TypeVar("Made")
 
 QUEUE_BYTES = 64 << 20
 """A queue stops growing once it holds this much, so it is over by one image at most."""
-_AHEAD = 8
+_AHEAD = 16  # at least a pool, or the consumer would wait for the end of each
 
 
 def prefetch(
