@@ -106,7 +106,7 @@ def aid() -> None:
     ]
     publish("second-model.md", "aid", table(["", *HEADER, "Gain over one pass"], rows))
     points = [(name, each.answers.passes.mean(), top1(each, data)) for name, _, each in found]
-    title = "ResNet-18 on aerial scenes (AID), with DINOv2-S as its second"
+    title = "ResNet-18 and DINOv2-S on aerial scenes (AID)"
     chart = accuracy_against_cost(points, highlight=["edgetta, both models"], title=title)
     chart.savefig(DOCS / "second-model.png", dpi=110)
 
