@@ -361,13 +361,16 @@ def costs() -> None:
         edgetta.Bundle.export(R18, WORK / "teach-imagenet", input_size=96)
     many, pixels = (
         edgetta.Bundle(WORK / "teach-imagenet"),
-        first_images(data_path("cifar100-train.npz"), 2050)["images"],
+        first_images(data_path("cifar100-train.npz"), 2250)["images"],
     )
-    with many.load(policy="tta-4") as classifier:
-        labels = np.array([p.index for p in classifier.predict_batch(pixels)])
     if not many.policies:
-        many.calibrate((pixels[:2000], labels[:2000]), reject_unknown=True)
-    np.savez(lesson, images=pixels[2000:], labels=labels[2000:])
+        with many.load(policy="tta-4") as classifier:
+            labels = np.array([p.index for p in classifier.predict_batch(pixels[:2000])])
+        many.calibrate((pixels[:2000], labels), reject_unknown=True)
+    with many.load(policy="tta-4") as classifier:  # its unsure labels are noise, and do harm
+        answers = classifier.predict_batch(pixels[2000:])
+    sure = np.argsort([-p.confidence for p in answers])[:50]
+    np.savez(lesson, images=pixels[2000:][sure], labels=[answers[at].index for at in sure])
     rows.append(["ResNet-18, 1,000 classes", *_timed_lesson(many.path, lesson)])
     frames, times = [aid.old.image(at) for at in range(600)], np.zeros((600, 2))
     with edgetta.load(aid.bundle, "cpu", max_passes=1) as classifier:
