@@ -27,7 +27,7 @@ def test_it_runs_a_bounded_way_ahead_and_stops_when_closed():
     results = prefetch(lambda _: threads.append(threading.current_thread()), items, bool)
     next(results)
     results.close()
-    assert next(items) == 9
+    assert next(items) == 17
     assert not threads[0].is_alive()
 
 
