@@ -122,27 +122,37 @@ def small_first() -> None:
     publish("second-model.md", "small-first", table(["", *HEADER, "Gain over one pass"], rows))
 
 
-def others() -> None:
+def against_each_alone(task: str, title: str) -> None:
     """Each model alone gets the same budget as the pair, in passes of the ResNet."""
-    rows = []
-    for task, title in ("cifar100", "CIFAR-100"), ("office", "Office"), ("tiles", "Tiles"):
-        main, second = resnet(task), dino(task)
-        both, alone = Trial(task, main, second), (Trial(task, main), Trial(task, second))
-        data, cost = both.data, both.second_cost
-        for budget in 1.0, 1.5, 3.0:
-            pair, each = both.fitted(budget), [alone[0].fitted(budget)]
-            figures = [cells(each[0], data)]
-            try:
-                each.append(alone[1].fitted(budget / cost))
-                figures.append(cells(each[1], data, cost))
-            except edgetta.EdgettaError:  # its cheapest look is over the budget
-                figures.append([])
-            figures.append(cells(pair, data))
-            shown = ["{} ({})".format(*cell) if cell else "Too dear" for cell in figures]
-            better = max(each, key=lambda outcome: top1(outcome, data))
-            rows.append([f"{title}, budget {budget:g}", *shown, paired(pair, better, data)])
-    header = ["Top-1 % (passes)", "ResNet-18", "DINOv2-S", "Both", "Both, over the better one"]
-    publish("second-model.md", "others", table(header, rows))
+    main, second = resnet(task), dino(task)
+    both, alone = Trial(task, main, second), (Trial(task, main), Trial(task, second))
+    data, cost, rows = both.data, both.second_cost, []
+    for budget in 1.0, 1.5, 3.0:
+        pair, each = both.fitted(budget), [alone[0].fitted(budget)]
+        figures = [cells(each[0], data)]
+        try:
+            each.append(alone[1].fitted(budget / cost))
+            figures.append(cells(each[1], data, cost))
+        except edgetta.EdgettaError:  # its cheapest look is over the budget
+            figures.append([])
+        figures.append(cells(pair, data))
+        shown = ["{} ({})".format(*cell) if cell else "Too dear" for cell in figures]
+        better = max(each, key=lambda outcome: top1(outcome, data))
+        rows.append([f"Budget {budget:g}", *shown, paired(pair, better, data)])
+    names = ["ResNet-18", "DINOv2-S", "Both", "Both, over the better one"]
+    publish("second-model.md", task, table([f"{title}: top-1 % (passes)", *names], rows))
+
+
+def cifar100() -> None:
+    against_each_alone("cifar100", "CIFAR-100")
+
+
+def office() -> None:
+    against_each_alone("office", "Office")
+
+
+def tiles() -> None:
+    against_each_alone("tiles", "Tiles")
 
 
 def useless() -> None:
@@ -223,6 +233,7 @@ def packaged(frames: int = 1000) -> None:
 
 
 if __name__ == "__main__":
-    for part in (aid, small_first, others, useless, timing, calibration_time, packaged):
+    accuracy = aid, small_first, cifar100, office, tiles, useless
+    for part in (*accuracy, timing, calibration_time, packaged):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
