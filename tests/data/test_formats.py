@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from edgetta.data.formats import crops, pictures
+from edgetta.data.formats.yolo import read_yolo
 from edgetta.data.labels import folder_orders
 from edgetta.data.sets import open_set
 from edgetta.errors import EdgettaError
@@ -263,6 +264,26 @@ def test_yolos_outlines_and_poses_give_their_boxes(tmp_path, more, form):
     yolo(tmp_path, "train/images", form)
     write(tmp_path / "data.yaml", f"train: train/images\nnames: [bolt, nut]\n{more}")
     assert_is_the_boxes(open_set(tmp_path / "train"))
+
+
+@pytest.mark.parametrize("keypoints", ["0.7 0.62 0 0 0.66 0.55", "0.7 0.62 1 0 0 0", "0.7 0.62 2"])
+def test_yolos_poses_are_not_taken_for_outlines(tmp_path, keypoints):
+    yolo(tmp_path, "images", f"{{index}} 0.7 0.6 0.2 0.3 {keypoints}")
+    write(tmp_path / "classes.txt", "bolt\nnut")
+    with pytest.raises(EdgettaError, match="kpt_shape"):
+        open_set(tmp_path)
+
+
+def test_yolos_turned_boxes_are_not_taken_for_poses(tmp_path):
+    random, rows = np.random.default_rng(0), []
+    for angle in random.uniform(0, 2 * np.pi, 200):
+        half, centre = random.uniform(0.02, 0.2, 2), random.uniform(0.3, 0.7, 2)
+        turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+        corners = centre + (half * [(-1, -1), (1, -1), (1, 1), (-1, 1)]) @ turn
+        rows.append(" ".join(map(str, [len(rows) % 2, *corners.flat])))
+    save(tmp_path, "images/a.png")
+    write(tmp_path / "labels/a.txt", "\n".join(rows))
+    assert len(read_yolo(write(tmp_path / "classes.txt", "bolt\nnut"))) == 200
 
 
 def test_yolos_names_stay_text_and_its_parts_apart(tmp_path):

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgetta.data.formats.annotations import Annotation, warn_left_out
 from edgetta.data.formats.crops import FRACTIONS_UP_TO, StatedBox, around, from_size
 from edgetta.data.formats.pictures import find_pictures
@@ -20,6 +22,8 @@ log = get_logger(__name__)
 CLASSES = "classes.txt"
 _SETTINGS = ("data.yaml", "data.yml", "dataset.yaml")
 _MOST_BYTES = 4 << 20  # of any one of its text files, but a list of pictures
+_POSES_FROM = 0.25  # of the lines; many poses have a size that happens to lie in their box
+_SAY_KEYPOINTS = "give 'kpt_shape' and 'names' in a data.yaml."
 
 
 def yolo_file(folder: Path) -> Path | None:
@@ -46,17 +50,23 @@ def read_yolo(path: Path, only: Path | None = None) -> list[Annotation]:
         pictures = [(file, "") for file in find_images([only.absolute()])]
     else:
         pictures = list(_listed(settings, path)) or _below(root)
-    missing = [str(file) for file, _ in pictures if not file.is_file()]
-    warn_left_out(missing, path, "cannot be found", "picture(s)")
-    pictures, rows, empty = [each for each in pictures if each[0].is_file()], [], 0
-    for file, split in pictures:
-        name = Path(os.path.relpath(file, root)).as_posix()
-        objects = list(_objects(file, names, has_keypoints="kpt_shape" in settings))
-        rows += [Annotation(name, file, label, box, split=split) for label, box in objects]
-        empty += not objects
-    if empty:
-        log.info("%d of the %d pictures of %s have no box.", empty, len(pictures), path)
-    return rows
+    missing = dict.fromkeys(str(file) for file, _ in pictures if not file.is_file())
+    warn_left_out(list(missing), path, "cannot be found", "picture(s)")
+    found = [
+        (file, split, list(_objects(file, names, has_keypoints="kpt_shape" in settings)))
+        for file, split in pictures
+        if str(file) not in missing
+    ]
+    _check_no_keypoints([values for _, _, objects in found for _, values in objects], path)
+    if empty := sum(not objects for _, _, objects in found):
+        log.info("%d of the %d pictures of %s have no box.", empty, len(found), path)
+    return [
+        Annotation(
+            Path(os.path.relpath(file, root)).as_posix(), file, label, _box(values), split=split
+        )
+        for file, split, objects in found
+        for label, values in objects
+    ]
 
 
 def _settings(path: Path) -> dict[str, Any]:
@@ -131,7 +141,7 @@ def _below(root: Path) -> list[tuple[Path, str]]:
 
 def _objects(
     picture: Path, names: list[str], has_keypoints: bool
-) -> Iterator[tuple[str, StatedBox]]:
+) -> Iterator[tuple[str, list[float]]]:
     """From the text file under the nearest `labels` in place of `images`, or beside the picture."""
     before, images, after = picture.as_posix().rpartition("/images/")
     places = [Path(f"{before}/labels/{after}")] * bool(images) + [picture]
@@ -151,12 +161,37 @@ def _objects(
             raise EdgettaError(
                 f"{file}, line {number}: {some([line])} is not a class's index and then a box or "
                 "an outline, in fractions of the picture.",
-                "Write: index, centre x, centre y, width, height.",
+                "Write: index, centre x, centre y, width, height. If keypoints follow, "
+                + _SAY_KEYPOINTS,
             )
         if not (0 <= index < len(names) and index.is_integer() and names[int(index)]):
             raise EdgettaError(
                 f"{file}, line {number}: class {index:g} is not one of the {len(names)} that the "
                 "set names, which are numbered from 0."
             )
-        corners = around(values[::2], values[1::2]) if is_outline else from_size(values, True)
-        yield names[int(index)], StatedBox(corners, in_fractions=True)
+        yield names[int(index)], values
+
+
+def _box(values: list[float]) -> StatedBox:
+    corners = around(values[::2], values[1::2]) if len(values) > 4 else from_size(values, True)
+    return StatedBox(corners, in_fractions=True)
+
+
+def _check_no_keypoints(lines: list[list[float]], path: Path) -> None:
+    """A box and its keypoints can pass for an outline, whose second point would be the box's size.
+
+    They show as lines of one length with every third number a flag, or with all their points but
+    that one inside the box. A keypoint that is out of sight is written as 0, 0.
+    """
+    if len({len(line) for line in lines}) != 1 or len(lines[0]) == 4:
+        return
+    points = np.array(lines).reshape(len(lines), -1, 2)
+    keypoints = points[:, 2:].reshape(len(lines), -1)
+    flags = keypoints[:, 2::3]
+    is_inside = (abs(points - points[:, :1]) <= points[:, 1:2] / 2).all(axis=2)
+    fits = (is_inside | ~points.any(axis=2))[:, 2:].all(axis=1) & ~is_inside[:, 1]
+    if (keypoints.shape[1] % 3 == 0 and np.isin(flags, (0, 1)).all()) or fits.mean() > _POSES_FROM:
+        raise EdgettaError(
+            f"The labels of {path} look like boxes with keypoints, but it does not say so.",
+            f"If they are, {_SAY_KEYPOINTS} If they are outlines, write the box around each.",
+        )
