@@ -276,7 +276,7 @@ def _drift_scores(bundle: Path, *parts: tuple[LabelledSet, np.ndarray]) -> np.nd
     for data, rows in parts:
         found = Bank(models, data).outputs(policy.looks[:1], rows, Inspect.FEATURES)
         for row, logits, features in zip(rows, found.logits, found.features, strict=True):
-            monitor.add(logits, features, partial(_samples, data, row))
+            monitor.add(Outputs(logits[None], features[None]), partial(_samples, data, row))
             scores.append(monitor.score)
     return np.array(scores)
 

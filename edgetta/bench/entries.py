@@ -46,8 +46,8 @@ class Entry:
 
     def fit_for(self, images: LabelledSet | None, asked: CropMode | None) -> CropMode | None:
         """A set of boxes is fitted to the input as `predict_batch` would fit them."""
-        has_boxes = images is not None and images.boxes is not None
-        return asked or self.policy.fit or (self.models.box_fit if has_boxes else None)
+        are_boxes = images is not None and images.boxes is not None
+        return self.models.fit_for(asked or self.policy.fit, are_boxes)
 
     def replay(self, images: LabelledSet, fit: CropMode | None) -> Decisions:
         with closing(Bank(self.models, images, self.fit_for(images, fit))) as bank:

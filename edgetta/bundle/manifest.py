@@ -152,7 +152,7 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
             if any(stage.model not in self.models for stage in fitted.policy.stages):
                 raise ValueError(f"policy {name!r} uses a model that is not in the bundle")
             first = self.models[fitted.policy.stages[0].model]
-            if (fitted.checks or fitted.drift) and not first.features:
+            if fitted.checks and not first.features:
                 raise ValueError(f"policy {name!r} has checks, but the model has no features")
             for stage in fitted.policy.stages:
                 if stage.size not in (None, *self.models[stage.model].other_sizes):

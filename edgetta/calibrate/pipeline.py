@@ -56,8 +56,8 @@ def calibrate(engine: LoadedModels, options: CalibrateOptions) -> Calibration:
     if options.second:
         engine.borrow(SECOND, *open_second(bundle, options.second))
     images = unseen_images(engine, options)
-    if images.boxes is not None:  # they are fitted as `predict_batch` will fit them
-        options = dataclasses.replace(options, fit=options.fit or engine.box_fit)
+    fit = engine.fit_for(options.fit, images.boxes is not None)
+    options = dataclasses.replace(options, fit=fit)
     with closing(Bank(engine, images, options.fit)) as bank:
         tracks = TrackReplay(bank) if options.stream else None
         group_near_copies(bank)

@@ -9,7 +9,9 @@ from edgetta.bundle.manifest import File, Fitted, Manifest
 from edgetta.bundle.policies import with_policies
 from edgetta.bundle.second import copy_of, with_second
 from edgetta.bundle.write import add_file, amend, to_npz
+from edgetta.calibrate.usual.classes import LEAST_SAMPLES
 from edgetta.calibrate.usual.drift import fit_drift
+from edgetta.errors import EdgettaError
 from edgetta.options.calibrate import CalibrateOptions
 from edgetta.policy.answers import Decisions
 from edgetta.policy.checks import Checks
@@ -59,8 +61,15 @@ def save_policy(
     )
     used = bank.rows if options.target_accuracy or options.max_miss else fitted_rows
     digests = b"".join(sorted({bank.data.digests[row] for row in used}))
-    has_features = [bank.engine.models[model][1].features for model in policy.models]
-    drift = fit_drift(bank, policy, bank.rows) if has_features[0] else None
+    has_features = [bank.engine.has_features(model) for model in policy.models]
+    drift = fit_drift(bank, policy, bank.rows, has_features=has_features[0])
+    if not drift and (policy.target_accuracy or policy.max_miss):
+        raise EdgettaError(
+            "These images are too few for a drift alarm, so the policy could not notice frames "
+            "that its promise does not hold for.",
+            f"Give at least {LEAST_SAMPLES} independent images that are not their class's only "
+            "one, or ask for no promise.",
+        )
     examples = _examples(bank, policy, fitted_rows, seen) if all(has_features) else None
     fitted = Fitted(
         model_sha256=bundle.manifest.main.graphs["fp32"].sha256,
@@ -85,12 +94,6 @@ def save_policy(
         return with_policies(manifest, {**manifest.policies, name: fitted})
 
     amend(bundle, change, contents)
-    if not drift and (policy.target_accuracy or policy.max_miss):
-        log.warning(
-            "Policy %r has no drift alarm, which takes %s. So it will not notice frames that its "
-            "promise does not hold for.",
-            *(name, "more images" if has_features[0] else "a model exported with features"),
-        )
     for flag, lack in dropped.items():
         log.warning(
             "The new policy %r drops the old one's %s, so %s. To keep that, give the flag again.",
@@ -114,4 +117,4 @@ def _examples(bank: Bank, policy: Policy, fitted_rows: np.ndarray, seen: Decisio
             is_models_first = all(look.model != earlier.model for earlier in looks)
             looks[look] = looks.get(look, False) | reached | is_models_first
     places = {look: np.flatnonzero(mask) for look, mask in looks.items() if mask.any()}
-    return record(bank, rows, places, 0, ~np.isin(rows, fitted_rows))
+    return record(bank, policy.fit, rows, places, 0, ~np.isin(rows, fitted_rows))

@@ -8,6 +8,8 @@ by the most that chance would explain. So a score over 1 is drift.
 A frame that is nearly a copy of one among those 100 takes its place, and the two count once. So
 does one odd object, however long it stays in view. Fog or glare can make all objects alike to a
 model, so odd frames are copies only if their pixels agree too.
+
+Where a model's features are not known, its logits stand in for them.
 """
 
 import math
@@ -18,6 +20,7 @@ import numpy as np
 
 from edgetta.imaging.change import difference, sketch
 from edgetta.policy.checks import unit_length
+from edgetta.policy.looks import Outputs
 
 WINDOW = 100
 MOST_ODD = 2.0  # in standard deviations, so that a few wild frames cannot sound the alarm
@@ -29,7 +32,10 @@ _ENDS_UNDER = 0.6  # so that a score near 1 does not turn the alarm on and off
 _FOLLOWS, _MOST_FOLLOWED = 0.5, 10
 _ODD = 1.0  # standard deviations, from which a frame's pixels are looked at
 _SAME_PIXELS, _FOLLOWING_PIXELS = 0.4, 0.9  # as `imaging.change` measures them
+_TELL_APART = 32  # fewer numbers than this often match by chance, so pixels are always looked at
 _MOST_AT_ONCE = 20  # of one call's frames or boxes, which bounds its time
+_MOST_LOGITS = 1024  # that stand in for features, which bounds the reference's size
+_USUAL_LOGIT = 3.0
 
 
 class DriftReference(NamedTuple):
@@ -42,6 +48,19 @@ class DriftReference(NamedTuple):
     doubt: np.ndarray  # (classes,): the variance of that mean, in `spread` squared
     spread: np.ndarray  # the standard deviation about it
     copy_within: np.ndarray  # (classes,): the squared distance at which two frames are one
+
+
+def watched(first: Outputs) -> tuple[np.ndarray, np.ndarray]:
+    """The label and the features of each frame's first look.
+
+    Logits get a constant beside them, so that their size still shows at unit length.
+    """
+    logits = first.logits[:, 0]
+    if first.features is not None:
+        return logits.argmax(axis=1), first.features[:, 0]
+    some = logits[:, :: -(-logits.shape[1] // _MOST_LOGITS)]
+    constant = np.full((len(some), 1), _USUAL_LOGIT * math.sqrt(some.shape[1]), np.float32)
+    return logits.argmax(axis=1), np.hstack([some - some.mean(axis=1, keepdims=True), constant])
 
 
 def distances(
@@ -61,6 +80,7 @@ class DriftMonitor:
     def __init__(self, reference: DriftReference) -> None:
         self._reference = reference
         rank, width = reference.basis.shape
+        self._pixels_from = _ODD if width >= _TELL_APART else -math.inf
         self._signs = np.repeat(np.array([1, -1], np.float32), [width, rank])
         self._gaps = np.zeros((WINDOW, width + rank), np.float32)
         self._labels = np.full(WINDOW, -1)
@@ -70,19 +90,18 @@ class DriftMonitor:
         self._count = self._calls = self._latest = 0
         self.score, self.drifted = 0.0, False
 
-    def add(
-        self, logits: np.ndarray, features: np.ndarray, samples_of: Callable[[int], np.ndarray]
-    ) -> None:
+    def add(self, first: Outputs, samples_of: Callable[[int], np.ndarray]) -> None:
         """Take in the first look at some frames. `samples_of` gives one's pixels, in RGB."""
         reference, before = self._reference, self._count
-        step = -(-len(logits) // _MOST_AT_ONCE)
+        labels, features = watched(first)
+        step = -(-len(labels) // _MOST_AT_ONCE)
         some, self._calls = slice(self._calls % step, None, step), self._calls + 1
-        labels, rows = logits[some].argmax(axis=1), range(len(logits))[some]
+        labels, rows = labels[some], range(len(labels))[some]
         logs, gaps = distances(labels, features[some], reference.means, reference.basis)
         for row, label, log, gap in zip(rows, labels.tolist(), logs.tolist(), gaps, strict=True):
             if reference.known[label]:
                 oddness = float((log - reference.usual[label]) / reference.spread)
-                pixels = sketch(samples_of(row)) if oddness > _ODD else None
+                pixels = sketch(samples_of(row)) if oddness > self._pixels_from else None
                 at = self._latest = self._place_for(label, math.exp(log), gap, pixels)
                 self._gaps[at], self._labels[at], self._squares[at] = gap, label, math.exp(log)
                 self._sketches[at] = pixels

@@ -25,7 +25,7 @@ _BY_IMAGE = "labels", "digests", "groups", "lesson", "unfitted", "by_label"
 
 class FittedLook(NamedTuple):
     look: Look
-    fit: CropMode | None
+    fit: CropMode | None  # of the policies that take it
 
 
 class Recorded(NamedTuple):
@@ -96,6 +96,7 @@ class Examples:
 
 def record(
     bank: Bank,
+    policy_fit: CropMode | None,
     rows: np.ndarray,
     looks: Mapping[Look, np.ndarray],
     lesson: int,
@@ -115,7 +116,7 @@ def record(
             np.float16 if abs(features).max() < _LARGEST_HALF else np.float32
         )
         copies = logits.copy(), features, quality.copy(), picture.copy()
-        recorded[FittedLook(look, bank.fit)] = Recorded(places, *copies)
+        recorded[FittedLook(look, policy_fit)] = Recorded(places, *copies)
     data = bank.data
     digests = np.array([np.frombuffer(data.digests[row], np.uint8) for row in rows])
     lessons = np.full(len(rows), lesson)

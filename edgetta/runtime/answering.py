@@ -172,10 +172,11 @@ class Answerer:
         rows: np.ndarray,
         want: Inspect,
     ) -> Outputs:
-        """`runner.run`, which also puts the first look's features among `firsts`."""
+        """`runner.run`, which also puts the first look's outputs among `firsts`."""
         if looks[0] != self._first_look:
             return runner.run(looks, rows, want)
-        firsts.append((rows, runner.run(looks, rows, want.with_features)))
+        want = want.with_features if self.models.has_features(looks[0].model) else want
+        firsts.append((rows, runner.run(looks, rows, want)))
         return firsts[-1][1]
 
     def _watch(
@@ -186,7 +187,7 @@ class Answerer:
             return as_rgb(self.models.main.sample(one), one.frames[0])
 
         before = drift.drifted
-        drift.add(first.logits[:, 0], first.features[:, 0], samples_of)
+        drift.add(first, samples_of)
         if drift.drifted and not before:
             log.warning(
                 "Drift: these frames do not look like the images that %s was calibrated on, so %s. "

@@ -61,7 +61,7 @@ class InputReader:
     def __init__(self, models: LoadedModels, policy_fit: CropMode | None, turns: Turns) -> None:
         self._backend, self._turns = models.main, turns
         self._pixel_range = models.bundle.manifest.pixel_range
-        self._frame_fit, self._box_fit = policy_fit, policy_fit or models.box_fit
+        self._frame_fit, self._box_fit = policy_fit, models.fit_for(policy_fit, are_boxes=True)
 
     def one(
         self, source: Any, color: str, roi: Any, box_format: str, pad: float, fit: str | None

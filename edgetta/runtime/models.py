@@ -69,12 +69,17 @@ class LoadedModels:
             self._backends[name] = open_backend(self._name, bundle, model, precision, self.threads)
         return self._backends[name]
 
-    @property
-    def box_fit(self) -> CropMode | None:
-        """What keeps a box whole, where a centre crop would cut two thirds off one of 1:3."""
+    def has_features(self, name: str) -> bool:
+        return bool(self.models[name][1].features)
+
+    def fit_for(self, chosen: CropMode | None, are_boxes: bool) -> CropMode | None:
+        """How images are fitted to the input; None is each model's own way.
+
+        Boxes are kept whole, where a centre crop would cut two thirds off one of 1:3.
+        """
         modes = [model.preprocessing.crop_mode for _, model in self.models.values()]
-        if "center" not in modes:
-            return None
+        if chosen or not are_boxes or "center" not in modes:
+            return chosen
         return "squash" if modes[0] == "center" else modes[0]
 
     def checks(self, fitted: Fitted | None) -> Checks | None:

@@ -14,6 +14,7 @@ from edgetta.calibrate.images import group_near_copies
 from edgetta.data.names import check_class_count, check_one_spelling, clean, loose
 from edgetta.data.sets import LabelledSet, open_set
 from edgetta.errors import EdgettaError
+from edgetta.imaging.views import CropMode
 from edgetta.options.teach import TeachOptions
 from edgetta.policy.schema import Policy
 from edgetta.replay.bank import Bank
@@ -91,7 +92,7 @@ def gather(engine: LoadedModels, options: TeachOptions) -> Material:
     policies = _loaded_policies(engine)
     folder, is_new = _sort_out(images, earlier, bundle, policies)
     if may_certify:
-        with closing(Bank(engine, folder, policies[0].fit)) as bank:
+        with _bank(engine, folder, policies[0].fit) as bank:
             group_near_copies(bank)
             folder = bank.data
     new = _run(engine, policies, folder.subset(is_new), number)
@@ -206,13 +207,18 @@ def _loaded_policies(engine: LoadedModels) -> list[Policy]:
     return [engine.policy(name)[0] for name in engine.bundle.manifest.policies]
 
 
+def _bank(engine: LoadedModels, images: LabelledSet, fit: CropMode | None) -> closing[Bank]:
+    """The images as a policy with this fit will see them on the robot."""
+    return closing(Bank(engine, images, engine.fit_for(fit, images.boxes is not None)))
+
+
 def _run(
     engine: LoadedModels, policies: list[Policy], images: LabelledSet, number: int
 ) -> Examples:
     """Every look of every policy."""
     parts = []
     for fit in dict.fromkeys(policy.fit for policy in policies):
-        with closing(Bank(engine, images, fit)) as bank:
+        with _bank(engine, images, fit) as bank:
             looks = {look: bank.rows for p in policies if p.fit == fit for look in p.looks}
-            parts.append(record(bank, bank.rows, looks, number, np.ones(len(images), bool)))
+            parts.append(record(bank, fit, bank.rows, looks, number, np.ones(len(images), bool)))
     return replace(parts[0], looks={k: seen for part in parts for k, seen in part.looks.items()})

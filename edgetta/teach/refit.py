@@ -83,6 +83,8 @@ def finished(
     too few. What they do not certify gets the best estimate, and is not claimed.
     """
     policy = replace(policy, usable=fit_usable(recording, policy, usual))
+    drift = fit_drift(recording, policy, usual, lesson[usual])
+    tests = tests if drift else []  # no promise is made without an alarm
     if rates := fitted.wanted_max_miss:
         settings = [rows[lesson[rows] == 0], rows[lesson[rows] > 0]]
         estimate = with_max_miss(policy, rates, recording, settings, None)
@@ -102,7 +104,7 @@ def finished(
                 parts = ([one_of_each(recording.data.samples, x) for x in test] for test in tests)
                 estimate = with_target(policy, target, recording, checks, *parts)
         policy = estimate
-    return Refitted(policy, checks, fit_drift(recording, policy, usual, lesson[usual]), seen)
+    return Refitted(policy, checks, drift, seen)
 
 
 def _likely_threshold(confidence: np.ndarray, right: np.ndarray, target: float) -> float:

@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 
-from tests.support import make_images, named, new_camera
+import edgetta
+from tests.support import make_bundle, make_images, named, new_camera, templates
 
 CLEAN, LABELS = make_images(600, seed=5)
 CHANGED = new_camera(200, seed=6)[0]
@@ -84,3 +86,22 @@ def test_a_miss_rate_that_is_no_longer_claimed_still_stops_at_drift(bundle):
     bundle.teach(named(*make_images(20, seed=2)))
     with bundle.load() as classifier:
         assert classifier.predict_batch(CHANGED)[-1].reason == "drift"
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_model_with_no_features_has_an_alarm_on_its_logits(tmp_path, classes):
+    bundle = edgetta.Bundle(make_bundle(tmp_path / "bundle", classes))
+    bundle.calibrate(named(*make_images(400, classes)), target_accuracy=0.7, budget=1)
+    clean = make_images(800, classes, seed=5)[0]
+    with bundle.load() as classifier:
+        assert max(scores(classifier, clean)) < 1
+        glaring = (3.0 * clean[:200] - 256).clip(0, 255).astype(np.uint8)
+        assert classifier.predict_batch(glaring)[-1].reason == "drift"
+
+
+def test_no_promise_is_made_without_an_alarm(tmp_path):
+    bundle = edgetta.Bundle(make_bundle(tmp_path / "bundle", 80))
+    one_of_each = named((128 + 30 * templates(80, 16)).clip(0, 255).astype(np.uint8), np.arange(80))
+    with pytest.raises(edgetta.EdgettaError, match="too few for a drift alarm"):
+        bundle.calibrate(one_of_each, target_accuracy=0.5, policy="temperature")
+    assert not bundle.policies

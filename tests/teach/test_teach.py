@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import edgetta
 from edgetta import EdgettaError
@@ -248,3 +249,31 @@ def test_a_second_model_with_new_settings_is_not_taken_for_the_taught_one(tmp_pa
     images, labels = make_images(300, classes=5, seed=8)
     with pytest.raises(EdgettaError, match=r"differ in their classes.*washer"):
         pair.calibrate((images, np.array(pair.labels)[labels]), second=second)
+
+
+def test_boxes_are_learnt_as_they_are_run(tmp_path):
+    """The model's own crop would keep only the middle third of each."""
+    bundle = edgetta.Bundle(make_bundle_with_features(tmp_path / "bundle", crop_mode="center"))
+    bundle.calibrate(named(*make_images(400)), budget=1)
+
+    def side_by_side(images):
+        corners = [(0, 16 * at, 48, 16 * at + 16) for at in range(len(images))]
+        return np.vstack(images.repeat(3, axis=2)), corners
+
+    def right():
+        picture, corners = side_by_side(NEW[0][:300])
+        with bundle.load() as classifier:
+            answers = classifier.predict_batch(picture, rois=corners, box_format="xyxy")
+        return np.mean([answer.index for answer in answers] == NEW[1][:300])
+
+    images, labels = new_camera(20, seed=1)
+    picture, corners = side_by_side(images)
+    Image.fromarray(picture).save(tmp_path / "all.png")
+    rows = [
+        f"all.png,class{label},{at},{','.join(map(str, box))}"
+        for at, (label, box) in enumerate(zip(labels, corners, strict=True))
+    ]
+    (tmp_path / "few.csv").write_text("\n".join(["path,label,group,x1,y1,x2,y2", *rows]))
+    before = right()
+    bundle.teach(tmp_path / "few.csv")
+    assert right() > before + 0.1

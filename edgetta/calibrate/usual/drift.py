@@ -11,7 +11,7 @@ from edgetta.calibrate.usual.classes import (
 )
 from edgetta.data.folds import FOLDS, deal
 from edgetta.imaging.quality import Inspect
-from edgetta.policy.drift import DriftReference, distances
+from edgetta.policy.drift import DriftReference, distances, watched
 from edgetta.policy.schema import Policy
 from edgetta.replay.bank import Replayer
 
@@ -24,7 +24,11 @@ _LEAST_SPREAD = 0.1  # so that a rig with very steady light may still change a l
 
 
 def fit_drift(
-    source: Replayer, policy: Policy, rows: np.ndarray, settings: np.ndarray | None = None
+    source: Replayer,
+    policy: Policy,
+    rows: np.ndarray,
+    settings: np.ndarray | None = None,
+    has_features: bool = True,
 ) -> DriftReference | None:
     """None if there are too few images.
 
@@ -35,8 +39,8 @@ def fit_drift(
     samples, truth, classes = source.data.samples[rows], source.data.labels[rows], source.classes
     if len(np.unique(samples)) < LEAST_SAMPLES:
         return None
-    outputs = source.outputs(policy.looks[:1], rows, Inspect.FEATURES)
-    labels, features = outputs.logits[:, 0].argmax(axis=1), outputs.features[:, 0]
+    want = Inspect.FEATURES if has_features else Inspect.NOTHING
+    labels, features = watched(source.outputs(policy.looks[:1], rows, want))
     fold, logs = deal(samples, truth, [1 / FOLDS] * FOLDS), np.full(len(rows), np.nan)
     for part in range(FOLDS):
         others = fold != part
