@@ -17,6 +17,7 @@ from benchmarks.publish import publish, table
 from benchmarks.setups import SETUPS, WORK, bundle_path, calibrated, data_path
 from edgetta.backends.cpu import cpu_session
 from edgetta.bundle.manifest import INPUT, OUTPUT
+from edgetta.cli.predict.images import POOLED
 from edgetta.imaging.files import find_images
 from edgetta.runtime.timing import synthetic_frame
 from tests.support import fit_policy, make_bundle, make_images, make_set
@@ -49,7 +50,7 @@ def command(*arguments: object, **environment: str) -> tuple[float, float]:
 
 
 def start_and_idle() -> list[Row]:
-    folder = calibrated(SETUPS["resnet18-aid"], 1.5)
+    folder = calibrated(SETUPS["resnet18"], 1.5)
     runs = [
         subprocess.check_output([sys.executable, "-c", START, folder]).split() for _ in range(5)
     ]
@@ -69,7 +70,7 @@ def start_and_idle() -> list[Row]:
 
 
 def one_pass() -> list[Row]:
-    folder = bundle_path(SETUPS["resnet18-aid"])
+    folder = bundle_path(SETUPS["resnet18"])
     session, frame = cpu_session((folder / "model.onnx").read_bytes()), synthetic_frame()
     ready = {INPUT: np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
     with edgetta.load(folder, "cpu", policy="single") as classifier:
@@ -100,7 +101,9 @@ def throughput() -> list[Row]:
         start = time.perf_counter()
         with subprocess.Popen([sys.executable, *words], stdout=subprocess.PIPE) as process:
             marks = [time.perf_counter() for _ in process.stdout or ()]
-        return count / (time.perf_counter() - start), (count - 10) / (marks[-1] - marks[9])
+        return count / (time.perf_counter() - start), (count - POOLED) / (
+            marks[-1] - marks[POOLED - 1]
+        )
 
     turns = [(max(bare(1, 40), bare(10, 4)), *ours()) for _ in range(3)]
     limit, *rates = np.median(turns, axis=0)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,9 @@ class CpuBackend:
         if precision == "fp16":  # it gains nothing, and crashes ONNX Runtime on some transformers
             raise EdgettaError("fp16 is for GPUs.", "On the CPU, use precision fp32 or int8.")
         threads = threads or usable_cores()
-        self._session = cpu_session(bundle.read(model.graphs[precision]), threads)
+        self._session = bundle.open_with(
+            model.graphs[precision], partial(cpu_session, threads=threads)
+        )
         check_input_size(bundle, model, self._session.get_inputs()[0].shape[1:])
         self._preprocessing = with_pass_order(model.preprocessing)
         self.other_sizes = model.other_sizes

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from edgetta.bundle.bare import export_advice, is_bare_file
 from edgetta.bundle.manifest import FORMAT_VERSION, MANIFEST, File, Manifest, Model
 from edgetta.errors import EdgettaError
-from edgetta.files import HIDDEN, TEMPORARY, as_path
+from edgetta.files import HIDDEN, TEMPORARY, as_path, sha256_of
 
 KEPT = f"{HIDDEN}.previous-"
 MAX_MANIFEST_BYTES = 32 << 20
@@ -44,6 +44,17 @@ class StoredBundle:
         """The file's content, checked against its hash."""
         paths = pending_path(self.path, file), self.path / file.name
         return read_checked(paths, file, "Copy the whole bundle again, or export it again.")
+
+    def open_with(self, file: File, opener: Callable[[bytes | Path], Value]) -> Value:
+        """`opener(self.read(file))`, but from its path if it lies still, which saves a copy."""
+        path = self.path / file.name
+        with contextlib.suppress(OSError, EdgettaError):
+            before = _stamp(path)
+            if sha256_of(path) == file.sha256:
+                opened = opener(path)
+                if _stamp(path) == before:
+                    return opened
+        return opener(self.read(file))
 
     def probes(self, model: Model) -> dict[str, np.ndarray]:
         return self.arrays(model.probes)
@@ -142,21 +153,22 @@ def _from_format_2(manifest: Manifest) -> Manifest:
 def read_steadily(path: str | PathLike[str], use: Callable[[StoredBundle], Value]) -> Value:
     """`use(open_bundle(path))`, tried again if it failed while a writer replaced the files."""
     manifest = as_path(path, "A bundle") / MANIFEST
-
-    def version() -> tuple[int, int] | None:
-        with contextlib.suppress(OSError):
-            status = manifest.stat()
-            return status.st_ino, status.st_mtime_ns
-        return None
-
     for _ in range(_READ_ATTEMPTS):
-        before = version()
+        before = _stamp(manifest)
         try:
             return use(open_bundle(path))
         except EdgettaError:
-            if version() == before:
+            if _stamp(manifest) == before:
                 raise
     raise EdgettaError(f"{manifest} keeps changing.", "Wait for the command that writes it to end.")
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    """What changes when a file is replaced or written to."""
+    with contextlib.suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_ctime_ns
+    return None
 
 
 def require_features(bundle: StoredBundle, model: Model, user: str) -> None:

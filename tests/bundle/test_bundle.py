@@ -180,16 +180,27 @@ def test_a_manifest_that_would_not_read_back_is_not_committed(bundle, damage):
 
 
 def test_a_load_that_meets_a_writer_gets_the_new_model(bundle, monkeypatch):
-    read, seeds = StoredBundle.read, [1, 0, 1]
+    open_with, seeds = StoredBundle.open_with, [1, 0, 1]
 
-    def overtaken(self, file):
+    def overtaken(self, file, opener):
         if seeds:
             swap_model(bundle, seeds.pop())
-        return read(self, file)
+        return open_with(self, file, opener)
 
-    monkeypatch.setattr(StoredBundle, "read", overtaken)
+    monkeypatch.setattr(StoredBundle, "open_with", overtaken)
     with edgetta.load(bundle, "cpu") as classifier:
-        assert classifier.predict(make_images(1)[0][0]).passes == 1
+        assert classifier.predict(make_images(1)[0][0]).passes == 1 and not seeds
+
+
+def test_a_model_that_is_swapped_after_its_hash_is_not_run(bundle):
+    stored = open_bundle(bundle)
+
+    def swapping(graph):
+        (bundle / "other").write_bytes(make_graph(seed=1))
+        (bundle / "other").replace(graph)
+
+    with pytest.raises(edgetta.EdgettaError, match="has changed since"):
+        stored.open_with(stored.manifest.main.graphs["fp32"], swapping)
 
 
 def test_a_copy_made_of_links_is_calibrated_and_its_source_is_untouched(bundle, val_set, tmp_path):

@@ -23,7 +23,7 @@ from edgetta.text import get_logger
 
 log = get_logger(__name__)
 
-_POOLED = 10
+POOLED = 10
 
 
 class Copies(NamedTuple):
@@ -103,7 +103,7 @@ def _each(
     classifier: Classifier, images: Iterator[np.ndarray], deadline_ms: float | None
 ) -> Iterator[tuple[int, Prediction]]:
     """A deadline is each image's own, so then they cannot share batches."""
-    pools = pooled(images, _POOLED if deadline_ms is None else 1, np.size)
+    pools = pooled(images, POOLED if deadline_ms is None else 1, np.size)
     return enumerate(
         p for pool in pools for p in classifier.predict_batch(pool, deadline_ms=deadline_ms)
     )
