@@ -123,7 +123,7 @@ def _ability_rows(model: Model, original: str) -> list[Row]:
         else ("occlusion", "no last layer reads pooled feature maps, so each takes many passes")
     )
     return [
-        ("features", str(model.features), f"{found} calibrate --reject-unknown"),
+        ("features", str(model.features), f"{found} teach or --reject-unknown"),
         ("heat maps", *heat),
         ("other input sizes", sizes, model.why_one_size or f"each checked against {original}"),
     ]

@@ -15,7 +15,7 @@ from edgetta.errors import EdgettaError
 from edgetta.export.candidate import Candidate
 from edgetta.export.result import Row
 from edgetta.export.scoring import CLEARLY, is_clearly_better
-from edgetta.export.settings import BYTES, IMAGENET
+from edgetta.export.settings import BYTES, IMAGENET, as_typed
 from edgetta.imaging.frames import describe_array
 from edgetta.imaging.resample import make_views
 from edgetta.imaging.views import Preprocessing, View
@@ -100,12 +100,7 @@ def _finalists(
 
 
 def _as_flags(feed: _Feed, names: Sequence[str]) -> str:
-    def text(name: str, value: Any) -> str:
-        if name == "input_size":
-            return f"{value[1]}x{value[2]}"
-        return " ".join(f"{x:.6g}" for x in value) if isinstance(value, tuple) else str(value)
-
-    return " ".join(f"{flag_name(name)} {text(name, feed.setting(name))}" for name in names)
+    return " ".join(f"{flag_name(name)} {as_typed(name, feed.setting(name))}" for name in names)
 
 
 def _feeds(candidate: Candidate) -> list[_Feed]:

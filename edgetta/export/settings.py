@@ -105,7 +105,7 @@ def resolve(options: ExportOptions, layers: Sequence[Layer]) -> tuple[Preprocess
             f"Give a valid {flag_name(name)}.",
         ) from error
     _check_normalisation(preprocessing)
-    rows = [(name, _show(name, getattr(preprocessing, name)), chosen[name][1]) for name in NAMES]
+    rows = [(name, as_typed(name, getattr(preprocessing, name)), chosen[name][1]) for name in NAMES]
     return preprocessing, rows
 
 
@@ -163,7 +163,7 @@ def for_grey(
             )
             preprocessing = replace(preprocessing, **{name: values})
             rows = [
-                (name, _show(name, values), f"{row[2]}, averaged") if row[0] == name else row
+                (name, as_typed(name, values), f"{row[2]}, averaged") if row[0] == name else row
                 for row in rows
             ]
     return preprocessing, [*rows, ("channels", "1", "the model; the graph turns RGB into grey")]
@@ -189,13 +189,13 @@ def _check_normalisation(preprocessing: Preprocessing) -> None:
     mean, std = preprocessing.mean, preprocessing.std
     if not all(map(math.isfinite, mean + std)) or max(map(abs, mean)) > 1 or max(std) > 10:
         raise EdgettaError(
-            f"--mean {_show('mean', mean)} and --std {_show('std', std)} do not suit pixels in "
-            "[0, 1].",
+            f"--mean {as_typed('mean', mean)} and --std {as_typed('std', std)} do not suit "
+            "pixels in [0, 1].",
             "If they are for pixels in [0, 255], divide both by 255.",
         )
 
 
-def _show(name: str, value: Any) -> str:
+def as_typed(name: str, value: Any) -> str:
     if name == "input_size":
         return f"{value[1]}x{value[2]}"
     return " ".join(f"{part:g}" for part in value) if isinstance(value, tuple) else str(value)

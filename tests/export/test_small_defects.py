@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 from torch import nn
 
@@ -68,6 +69,11 @@ def test_the_crop_is_kept_where_it_hides_only_clutter(tmp_path):
     bundle = edgetta.Bundle.export(Staged(), tmp_path / "bundle", checkpoint=head, data=data)
     assert rows(bundle.exported)["top-1 fp32"][0] == "100.00%"
     assert "cuts off 74%" in bundle.exported.notes[0]
+    Image.fromarray(np.vstack(images)).save(tmp_path / "all.png")  # but boxes are never cropped
+    boxes = [f"all.png,{data[1][at]},{at},0,{32 * at},96,{32 * at + 32}" for at in range(80)]
+    (tmp_path / "set.csv").write_text("\n".join(["path,label,group,x1,y1,x2,y2", *boxes]))
+    head = edgetta.finetune(Staged(), tmp_path / "set.csv", tmp_path / "boxes", head="plain")
+    assert rows(head)["crop_mode"][0] == "squash"
 
 
 def test_images_are_run_once_where_the_crop_hardly_differs(tmp_path, monkeypatch):

@@ -47,6 +47,8 @@ def choose(
     reason = "the whole image; the model's own crop hardly differs"
     if len(choice.trial.held_out.rows) == 0:
         reason = "the whole image, by default"
+    elif data.boxes is not None:
+        reason = "the whole box, as `predict_batch` will take it"
     elif _differs_from_whole(published, data):
         own, pooled = _features(model, layers, data, choice.stages)
         trial = _try(pooled if choice.stages else own, data, choice.samples, choice.stages)

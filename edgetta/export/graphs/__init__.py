@@ -1,1 +1,1 @@
-"""ONNX graphs: tracing, other people's files, opsets, FP16 and INT8."""
+"""ONNX graphs: tracing and checking them, their features and maps, FP16 and INT8."""
