@@ -11,7 +11,6 @@ from edgetta.errors import require
 from edgetta.policy.answers import ACCEPTED, REASONS, Decisions
 
 BINS = 15
-Z_95 = 1.959964
 
 
 @dataclass(frozen=True)
