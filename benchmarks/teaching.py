@@ -267,7 +267,9 @@ def _samples(data: LabelledSet, row: int, _: int) -> np.ndarray:
     return sample(Regions([describe_array(data.image(row))]))
 
 
-def _drift_scores(bundle: Path, *parts: tuple[LabelledSet, np.ndarray]) -> np.ndarray:
+def _drift_scores(
+    bundle: Path, *parts: tuple[LabelledSet, np.ndarray], are_boxes: bool = False
+) -> np.ndarray:
     """After each frame, from the classifier's own monitor on cached passes."""
     models = models_of(bundle)
     policy, fitted = models.policy(None)
@@ -276,7 +278,9 @@ def _drift_scores(bundle: Path, *parts: tuple[LabelledSet, np.ndarray]) -> np.nd
     for data, rows in parts:
         found = Bank(models, data).outputs(policy.looks[:1], rows, Inspect.FEATURES)
         for row, logits, features in zip(rows, found.logits, found.features, strict=True):
-            monitor.add(Outputs(logits[None], features[None]), partial(_samples, data, row))
+            monitor.add(
+                Outputs(logits[None], features[None]), partial(_samples, data, row), are_boxes
+            )
             scores.append(monitor.score)
     return np.array(scores)
 
@@ -297,6 +301,14 @@ def _odd_object_score(task: Task, random: np.random.Generator) -> float:
             )
             highest = max(highest, classifier.stats().drift or 0)
     return highest
+
+
+def _taking_turns(tracks: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """The rows of all tracks, which come in a random order, with about `count` in view at once."""
+    _, track, lengths = np.unique(tracks, return_inverse=True, return_counts=True)
+    starts = random.permutation(len(lengths)) * lengths.mean() / count
+    frames = np.arange(len(tracks)) - np.unique(tracks, return_index=True)[1][track]
+    return np.argsort(starts[track] + frames, kind="stable")
 
 
 def alarm() -> None:
@@ -327,6 +339,9 @@ def alarm() -> None:
     tracks = open_set(data_path("signs-test.npz"))
     in_order = _drift_scores(signs, (tracks, np.arange(len(tracks)))).max()
     rows.append(["Road signs, in order", f"{in_order:.2f}", "", "", ""])
+    orders = [_taking_turns(tracks.samples, count, random) for count in (1, 2, 4, 8, 20) * 2]
+    in_turns = max(_drift_scores(signs, (tracks, order), are_boxes=True).max() for order in orders)
+    rows.append(["Road signs as boxes, up to 20 in view", f"{in_turns:.2f}", "", "", ""])
     header = [
         "",
         "Highest score: clean",

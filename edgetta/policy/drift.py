@@ -9,7 +9,8 @@ A frame that is nearly a copy of one among those 100 takes its place, and the tw
 does one odd object, however long it stays in view. Fog or glare can make all objects alike to a
 model, so odd frames are copies only if their pixels agree too.
 
-Where a model's features are not known, its logits stand in for them.
+Where a model's features are not known, its logits stand in for them, with the picture's contrast
+and sharpness: dim light or fog only makes logits smaller, which is no sign of anything odd.
 """
 
 import math
@@ -19,7 +20,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgetta.imaging.change import difference, sketch
-from edgetta.policy.checks import unit_length
+from edgetta.imaging.quality import Inspect
+from edgetta.policy.checks import log_quality, unit_length
 from edgetta.policy.looks import Outputs
 
 WINDOW = 100
@@ -27,15 +29,19 @@ MOST_ODD = 2.0  # in standard deviations, so that a few wild frames cannot sound
 _LEAST_FRAMES = 20
 _STANDARD_ERRORS = 4.5
 _ENDS_UNDER = 0.6  # so that a score near 1 does not turn the alarm on and off
-# A frame that is odd in much the same way as the one before is its object, moving. But a change of
-# light makes all frames odd in one way, so only a few in a row are taken for one.
+# A frame that is odd in much the same way as a recent one is its object, moving. But a change of
+# light makes all frames odd in one way, so only a few are taken for one.
 _FOLLOWS, _MOST_FOLLOWED = 0.5, 10
+_OTHER_PLACES = 5  # in the window, that an object fills as it moves through the view
+_RECENT = 20  # frames or boxes ago, where objects take turns; otherwise only the last is recent
 _ODD = 1.0  # standard deviations, from which a frame's pixels are looked at
 _SAME_PIXELS, _FOLLOWING_PIXELS = 0.4, 0.9  # as `imaging.change` measures them
 _TELL_APART = 32  # fewer numbers than this often match by chance, so pixels are always looked at
 _MOST_AT_ONCE = 20  # of one call's frames or boxes, which bounds its time
 _MOST_LOGITS = 1024  # that stand in for features, which bounds the reference's size
-_USUAL_LOGIT = 3.0
+_USUAL_QUALITY = np.log([40, 0.5], dtype=np.float32)  # contrast and sharpness
+_QUALITY_WEIGHT = 2  # against all the logits together
+_LENGTH = 25  # well over that of the two, so that their size still shows at unit length
 
 
 class DriftReference(NamedTuple):
@@ -50,17 +56,22 @@ class DriftReference(NamedTuple):
     copy_within: np.ndarray  # (classes,): the squared distance at which two frames are one
 
 
-def watched(first: Outputs) -> tuple[np.ndarray, np.ndarray]:
-    """The label and the features of each frame's first look.
+def needed_outputs(has_features: bool, beside: Inspect = Inspect.NOTHING) -> Inspect:
+    return beside.with_features if has_features else Inspect.QUALITY
 
-    Logits get a constant beside them, so that their size still shows at unit length.
-    """
+
+def watched(first: Outputs) -> tuple[np.ndarray, np.ndarray]:
+    """The label and the features of each frame's first look, which `needed_outputs` gave."""
     logits = first.logits[:, 0]
     if first.features is not None:
         return logits.argmax(axis=1), first.features[:, 0]
     some = logits[:, :: -(-logits.shape[1] // _MOST_LOGITS)]
-    constant = np.full((len(some), 1), _USUAL_LOGIT * math.sqrt(some.shape[1]), np.float32)
-    return logits.argmax(axis=1), np.hstack([some - some.mean(axis=1, keepdims=True), constant])
+    stand_ins = (
+        (some - some.mean(axis=1, keepdims=True)) / math.sqrt(some.shape[1]),
+        _QUALITY_WEIGHT * (log_quality(first.quality[:, 0])[:, :2] - _USUAL_QUALITY),
+        np.full((len(some), 1), _LENGTH, np.float32),
+    )
+    return logits.argmax(axis=1), np.hstack(stand_ins)
 
 
 def distances(
@@ -87,11 +98,18 @@ class DriftMonitor:
         self._squares, self._oddness = np.zeros((2, WINDOW))
         self._sketches: list[np.ndarray | None] = [None] * WINDOW
         self._sightings = np.zeros(WINDOW)
-        self._count = self._calls = self._latest = 0
+        self._last_seen = np.zeros(WINDOW, int)  # as `_seen` was then
+        self._count = self._calls = self._latest = self._seen = 0
         self.score, self.drifted = 0.0, False
 
-    def add(self, first: Outputs, samples_of: Callable[[int], np.ndarray]) -> None:
-        """Take in the first look at some frames. `samples_of` gives one's pixels, in RGB."""
+    def add(
+        self, first: Outputs, samples_of: Callable[[int], np.ndarray], take_turns: bool = False
+    ) -> None:
+        """Take in the first look at some frames. `samples_of` gives one's pixels, in RGB.
+
+        `take_turns` says that several objects may be in view, so that one's frames are not in a
+        row. It slows the alarm where parts look alike, since they are then taken for one.
+        """
         reference, before = self._reference, self._count
         labels, features = watched(first)
         step = -(-len(labels) // _MOST_AT_ONCE)
@@ -102,17 +120,19 @@ class DriftMonitor:
             if reference.known[label]:
                 oddness = float((log - reference.usual[label]) / reference.spread)
                 pixels = sketch(samples_of(row)) if oddness > self._pixels_from else None
-                at = self._latest = self._place_for(label, math.exp(log), gap, pixels)
+                since = self._seen - (_RECENT if take_turns else 1)
+                at = self._latest = self._place_for(label, math.exp(log), gap, pixels, since)
                 self._gaps[at], self._labels[at], self._squares[at] = gap, label, math.exp(log)
-                self._sketches[at] = pixels
+                self._seen += 1
+                self._sketches[at], self._last_seen[at] = pixels, self._seen
                 self._sightings[at] += 1
                 change = min(max(oddness, -MOST_ODD), MOST_ODD) - self._oddness[at]
                 self._oddness[at] += change / self._sightings[at]
         if self._count > before and self._count >= _LEAST_FRAMES:
-            self._judge(min(self._count, WINDOW))
+            self._judge(min(self._count, WINDOW), take_turns)
 
     def _place_for(
-        self, label: int, square: float, gap: np.ndarray, pixels: np.ndarray | None
+        self, label: int, square: float, gap: np.ndarray, pixels: np.ndarray | None, since: int
     ) -> int:
         """That of an earlier sighting of the same object, or else the oldest."""
 
@@ -123,30 +143,38 @@ class DriftMonitor:
         shared = np.einsum("kf,f->k", self._gaps, gap * self._signs)
         unrelated = self._squares + square
         apart = np.where(self._labels == label, unrelated - 2 * shared, np.inf)
-        nearest, latest = int(apart.argmin()), self._latest
-        for at in nearest, latest:
+        unlike = np.where(self._last_seen > since, apart / unrelated, np.inf)
+        recent = self._latest if unlike[self._latest] < _FOLLOWS else int(unlike.argmin())
+        for at in int(apart.argmin()), recent:
             if apart[at] < self._reference.copy_within[label] and agrees(at, _SAME_PIXELS):
                 return at
-        follows = apart[latest] < _FOLLOWS * unrelated[latest]
+        has_pixels = pixels is not None and self._sketches[recent] is not None
         if (
-            follows
-            and self._sightings[latest] < _MOST_FOLLOWED
-            and agrees(latest, _FOLLOWING_PIXELS)
+            unlike[recent] < _FOLLOWS
+            and self._sightings[recent] < _MOST_FOLLOWED
+            and (has_pixels or recent == self._latest)
+            and agrees(recent, _FOLLOWING_PIXELS)
         ):
-            return latest
+            return recent
         at, self._count = self._count % WINDOW, self._count + 1
         self._sightings[at] = 0
         return at
 
-    def _judge(self, count: int) -> None:
+    def _judge(self, count: int, take_turns: bool) -> None:
         """Chance lies in the draw of these frames, and in that of each class's calibration images.
 
         Frames that follow one another are often alike, as of one object, and then count for less.
+        Where objects take turns, that shows among the frames of one label. At the start there are
+        too few to show it, so any object that was seen again is taken to hold other places too.
         """
-        counts, in_order = np.bincount(self._labels[:count]), np.roll(self._oddness, -self._count)
-        left = in_order[-count:] - in_order[-count:].mean()
-        own, shared = max(count, np.dot(left, left)), max(0, np.dot(left[1:], left[:-1]))
-        variance = count * (own + shared) / (own - shared)
+        places = np.arange(self._count - count, self._count) % WINDOW  # the oldest first
+        labels, oddness = self._labels[places], self._oddness[places]
+        counts, left = np.bincount(labels), oddness - oddness.sum() / count
+        orders = [left, left[labels.argsort(kind="stable")]] if take_turns else [left]
+        own = max(count, np.dot(left, left))
+        shared = max(0, *(np.dot(each[1:], each[:-1]) for each in orders))
+        assumed = _OTHER_PLACES * np.count_nonzero(self._sightings > 1) * (1 - count / WINDOW)
+        variance = max(count * (own + shared) / (own - shared), count + assumed)
         variance += np.dot(counts**2, self._reference.doubt[: len(counts)])
         self.score = float(self._oddness.sum()) / (_STANDARD_ERRORS * math.sqrt(variance))
         self.drifted = self.score > (_ENDS_UNDER if self.drifted else 1)

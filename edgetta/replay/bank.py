@@ -84,8 +84,9 @@ class Bank(Replayer):
                 found = dict(store.get(look.view, digests))
             content = b"".join(found[digest] for digest in digests)
             columns.append(np.frombuffer(content, np.float32).reshape(len(rows), -1))
-        logits, *others = np.split(np.stack(columns, 1), [self.classes, -5, -2], axis=2)
-        return Outputs(np.ascontiguousarray(logits), *others if want else ())
+        logits, features, *others = np.split(np.stack(columns, 1), [self.classes, -5, -2], axis=2)
+        wanted = features if want.has_features else None
+        return Outputs(np.ascontiguousarray(logits), wanted, *others if want else ())
 
     def fill(
         self, looks: Sequence[Look], rows: np.ndarray, want: Inspect = Inspect.NOTHING

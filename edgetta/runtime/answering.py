@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from edgetta.imaging.change import as_rgb
 from edgetta.imaging.quality import Inspect
 from edgetta.policy.answers import DRIFT, Decisions
 from edgetta.policy.decide import decide
-from edgetta.policy.drift import DriftMonitor
+from edgetta.policy.drift import DriftMonitor, needed_outputs
 from edgetta.policy.looks import Look, Outputs
 from edgetta.runtime.driver import drive
 from edgetta.runtime.inputs import InputReader, limit
@@ -87,6 +88,7 @@ class Answerer:
         self._admission = Admission(self.policy, costs, clock, most_passes, governor)
         self.recorder, self.turns = recorder, turns
         self._said: set[str] = set()
+        self.streams: WeakSet[object] = WeakSet()  # with several, cameras take turns
 
     def say_once(self, warning: str) -> None:
         if warning not in self._said:
@@ -175,7 +177,7 @@ class Answerer:
         """`runner.run`, which also puts the first look's outputs among `firsts`."""
         if looks[0] != self._first_look:
             return runner.run(looks, rows, want)
-        want = want.with_features if self.models.has_features(looks[0].model) else want
+        want = needed_outputs(self.models.has_features(looks[0].model), want)
         firsts.append((rows, runner.run(looks, rows, want)))
         return firsts[-1][1]
 
@@ -187,7 +189,7 @@ class Answerer:
             return as_rgb(self.models.main.sample(one), one.frames[0])
 
         before = drift.drifted
-        drift.add(first, samples_of)
+        drift.add(first, samples_of, regions.boxes is not None or len(self.streams) > 1)
         if drift.drifted and not before:
             log.warning(
                 "Drift: these frames do not look like the images that %s was calibrated on, so %s. "

@@ -1,8 +1,9 @@
 import numpy as np
+import onnx
 import pytest
 
 import edgetta
-from tests.support import make_bundle, make_images, named, new_camera, templates
+from tests.support import make_bundle, make_graph, make_images, named, new_camera, templates
 
 CLEAN, LABELS = make_images(600, seed=5)
 CHANGED = new_camera(200, seed=6)[0]
@@ -99,9 +100,39 @@ def test_a_model_with_no_features_has_an_alarm_on_its_logits(tmp_path, classes):
         assert classifier.predict_batch(glaring)[-1].reason == "drift"
 
 
+def test_dim_light_is_drift_even_if_the_logits_do_not_show_it(tmp_path):
+    """The model scales each frame to the same contrast before it looks."""
+    model = onnx.load_from_string(make_graph(2, scale=400))
+    model.graph.node[1].input[0] = "scaled"
+    model.graph.node.insert(1, onnx.helper.make_node("LpNormalization", ["flat"], ["scaled"]))
+    bundle = edgetta.Bundle(make_bundle(tmp_path / "bundle", 2, graph=model.SerializeToString()))
+    bundle.calibrate(named(*make_images(400, 2)), target_accuracy=0.7, budget=1)
+    dull = (128 + 0.4 * (make_images(200, 2, seed=5)[0] - 128.0)).astype(np.uint8)
+    with bundle.load() as classifier:
+        assert classifier.predict_batch(dull)[-1].reason == "drift"
+
+
 def test_no_promise_is_made_without_an_alarm(tmp_path):
     bundle = edgetta.Bundle(make_bundle(tmp_path / "bundle", 80))
     one_of_each = named((128 + 30 * templates(80, 16)).clip(0, 255).astype(np.uint8), np.arange(80))
     with pytest.raises(edgetta.EdgettaError, match="too few for a drift alarm"):
         bundle.calibrate(one_of_each, target_accuracy=0.5, policy="temperature")
     assert not bundle.policies
+
+
+@pytest.mark.parametrize("way", ["boxes", "streams"])
+def test_a_few_odd_objects_that_take_turns_are_not_drift(original, way):
+    random = np.random.default_rng(0)
+    coarse = random.normal(0, 55, (4, 4, 4, 3)) + random.normal(0, 14, (60, 4, 4, 4, 3))
+    seen = np.kron(128 + coarse, np.ones((4, 4, 1))).clip(0, 255).astype(np.uint8)
+    rois = [(16 * at, 0, 16, 16) for at in range(4)]
+    with original.load() as classifier:
+        scores(classifier, CLEAN[:100])
+        streams = [classifier.stream(max_reuse=0) for _ in rois if way == "streams"]
+        for objects in seen:
+            if way == "boxes":
+                classifier.predict_batch(np.hstack(objects), rois=rois, box_format="xywh")
+            else:
+                for stream, frame in zip(streams, objects, strict=True):
+                    stream.predict(frame)
+            assert not classifier.stats().drifted

@@ -10,8 +10,7 @@ from edgetta.calibrate.usual.classes import (
     samples_of_each,
 )
 from edgetta.data.folds import FOLDS, deal
-from edgetta.imaging.quality import Inspect
-from edgetta.policy.drift import DriftReference, distances, watched
+from edgetta.policy.drift import DriftReference, distances, needed_outputs, watched
 from edgetta.policy.schema import Policy
 from edgetta.replay.bank import Replayer
 
@@ -39,8 +38,7 @@ def fit_drift(
     samples, truth, classes = source.data.samples[rows], source.data.labels[rows], source.classes
     if len(np.unique(samples)) < LEAST_SAMPLES:
         return None
-    want = Inspect.FEATURES if has_features else Inspect.NOTHING
-    labels, features = watched(source.outputs(policy.looks[:1], rows, want))
+    labels, features = watched(source.outputs(policy.looks[:1], rows, needed_outputs(has_features)))
     fold, logs = deal(samples, truth, [1 / FOLDS] * FOLDS), np.full(len(rows), np.nan)
     for part in range(FOLDS):
         others = fold != part
