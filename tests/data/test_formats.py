@@ -121,6 +121,8 @@ def test_a_row_for_each_box(tmp_path, text, caplog):
         (CORNERS.replace("xmin,ymin,xmax,ymax", "links,oben,rechts,unten"), "look like a box"),
         ("path,label,bbox_0,bbox_1,bbox_2,bbox_3\nim/a.png,nut,4,2,12,10\n", "look like a box"),
         (CORNERS.replace("xmin,ymin,xmax,ymax", "x1,y1,x2,y2,x3,y3,x4,y4"), "look like a box"),
+        (table("path,label,geometry", '{name},{label},"[({x}, {y}), ({r}, {b})]"'), "outline"),
+        (table("path,label,wkt", '{name},{label},"POLYGON (({x} {y}, {r} {b}))"'), "outline"),
         (table("path,label,x1,y1,x2,y2", "{name},{label},{x},{y},{w},{h}"), "line 3: .* ends"),
         (table("path,label,x,y,w,h", "{name},{label},{CX},{CY},{W},{H}"), "corner or its centre"),
         (table("path,label,x,y,w,h", "{name},{label},{cx},{cy},{w},{h}"), "sticks out"),

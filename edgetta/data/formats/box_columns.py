@@ -40,6 +40,7 @@ _FORMATS = {
 _COORDINATES = {name for names in _CORNERS + _CENTRES for name in names} | {"x3", "y3", "x4", "y4"}
 _PACKED = ("xyxy", "xywh", "cxcywh")
 _NUMBER = re.compile(r"[-+]?\d*\.?\d+(?:e[-+]?\d+)?", re.IGNORECASE)
+_OUTLINE = re.compile(r"[^\d]*(\d[\d.]*[\s,;()\[\]{}'\"]+([xy]['\":= ]+)?-?){3}\d", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d?,\d{3}")
 _NAME_THEM = (
     "Name them xmin,ymin,xmax,ymax or left,top,width,height or x_center,y_center,width,height"
@@ -101,13 +102,22 @@ def read_boxes(head: Row, rows: Sequence[Row], where: Where) -> list[StatedBox |
 def check_no_other_boxes(head: Row, rows: Sequence[Row], path: int, where: Where) -> None:
     """For a table in which no box was found: its pictures must not be taken whole by mistake.
 
-    Under any names, boxes show as four columns of numbers that differ among one picture's rows.
+    Under any names, boxes show as four columns of numbers that differ among one picture's rows,
+    and outlines as one such column with many numbers in a cell.
     """
     firsts: dict[str, Row] = {}
     suspects = {at for at, cell in enumerate(head.cells) if re.search("^b?box", header(cell))}
     for row in rows:
         if (first := firsts.setdefault(row.cell(path), row)) is not row:
             suspects.update(at for at, cell in enumerate(row.cells) if cell != first.cell(at))
+    for at in sorted(suspects):
+        if any(_OUTLINE.match(row.cell(at)) for row in rows):
+            raise EdgettaError(
+                f"{where(head)}: {head.cell(at)!r} looks like each object's outline or box, and "
+                "cannot be read as one box.",
+                "Put the box around each in columns xmin,ymin,xmax,ymax; or remove that column, to "
+                "take each picture whole.",
+            )
     columns = [
         at
         for at in sorted(suspects)
