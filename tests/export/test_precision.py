@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -143,3 +144,22 @@ def test_every_graph_gives_the_features_under_the_head(tmp_path, precision):
         )
     again = edgetta.Bundle.export(bundle.path / "model.onnx", tmp_path / "again", **SETTINGS)
     assert open_bundle(again).manifest.main.features == 8
+
+
+@pytest.mark.parametrize("kind", ["cosine", "convolution"])
+def test_a_convolution_is_the_head_only_if_it_gives_the_scores(tmp_path, kind):
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = torch.nn.Sequential(torch.nn.Conv2d(3, 6, 3), torch.nn.ReLU())
+            self.last = torch.nn.Conv2d(6, 8 if kind == "cosine" else 3, 1)
+            self.centres = torch.nn.Parameter(torch.randn(1, 3, 8))
+
+        def forward(self, images):
+            pooled = self.last(self.body(images)).mean((2, 3))
+            if kind == "cosine":
+                return 16 * torch.cosine_similarity(pooled[:, None], self.centres, dim=2)
+            return pooled
+
+    bundle = edgetta.Bundle.export(Net().eval(), tmp_path / "b", labels=list("abc"), **SETTINGS)
+    assert open_bundle(bundle).manifest.main.features == (0 if kind == "cosine" else 6)

@@ -25,7 +25,10 @@ def with_features(graph: bytes, inputs: np.ndarray) -> tuple[bytes, int]:
     features.name, features.dtype = FEATURES, ir.DataType.FLOAT
     model.graph.outputs.append(features)
     session = basic_session(to_proto(model).SerializeToString())
-    rows, width = session.run([FEATURES], {INPUT: inputs})[0].shape
+    scores, found = session.run(None, {INPUT: inputs})
+    if head.op_type == "Conv" and (inputs_of(head)[1].shape or [0])[0] not in (1, scores.shape[1]):
+        return graph, 0  # it belongs to the backbone, and the head is of another kind
+    rows, width = found.shape
     if rows != len(inputs) or not 2 <= width <= _MOST_FEATURES:
         return graph, 0
     features.shape = ir.Shape(["batch", width])
