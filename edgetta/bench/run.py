@@ -77,6 +77,12 @@ def bench(bundles: Sequence[LoadedModels], options: BenchOptions) -> BenchResult
         results = _scored(entries, results, made, images)
         how = "with no deadline" if options.boxes else f"timed on {timed} of them, one at a time"
         notes.append(f"Scored on {len(images)} images; {how}.")
+        notes += [
+            f"Policy {entry.name!r} expects the classes in the shares of its --class-share. If "
+            "these images have others, its accuracy and its confidence look worse than in use."
+            for entry in entries
+            if entry.policy.priors
+        ]
         if images.unreadable:
             notes.append(f"{len(images.unreadable)} unreadable images were left out.")
     if foreign is not None:

@@ -31,6 +31,12 @@ def open_second(bundle: StoredBundle, path: Path) -> tuple[StoredBundle, Model]:
         for each, names in [(bundle, set(ours) - set(theirs)), (other, set(theirs) - set(ours))]
         if names
     ]
+    if (own_outputs := bundle.manifest.main.outputs) and set(theirs) == set(ours[:own_outputs]):
+        raise EdgettaError(
+            f"{path} lacks {some(ours[own_outputs:])}, which {bundle.path} has from `teach --add`.",
+            "Give a second model that was fine-tuned on that too. Or export the main model to a "
+            "new folder, calibrate it with --second, and teach the pair.",
+        )
     if differences:
         raise EdgettaError(
             f"The two models differ in their classes: {'; '.join(differences)}.",

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,7 +24,8 @@ class SortedFolder:
     def __init__(self, folder: Path, labels: Sequence[str], inputs: Sequence[Path]) -> None:
         if folder.exists() and not folder.is_dir():
             raise EdgettaError(f"{folder} is a file.", "Give --sort-into a folder.")
-        if any(folder.resolve().is_relative_to(path.resolve()) for path in inputs):
+        real = Path(os.path.realpath(folder))  # `resolve` raises on a loop of links
+        if any(real.is_relative_to(path.resolve()) for path in inputs):
             raise EdgettaError(
                 f"{folder} lies among the images to classify.", "Give --sort-into another folder."
             )

@@ -51,10 +51,12 @@ def with_new_gates(fitted: Fitted, recording: Recording, rows: np.ndarray) -> Po
         return values and (*values, *[value] * (classes - len(values)))
 
     ordinary = next(at for at in range(classes) if at not in policy.watched)
-    by_class = {name: getattr(policy, name) for name in ("costs", "gate_costs", "priors")}
+    unnamed = [prior for at, prior in enumerate(policy.priors) if at not in fitted.class_shares]
+    costs = {name: getattr(policy, name) for name in ("costs", "gate_costs")}
     policy = replace(
         policy,
-        **{name: extended(each, each[ordinary] if each else 1) for name, each in by_class.items()},
+        **{name: extended(each, each[ordinary] if each else 1) for name, each in costs.items()},
+        priors=extended(policy.priors, max(unnamed, default=1.0)),
         accept_above=None,
         target_accuracy=None,
         accept_cut_short_above=None,

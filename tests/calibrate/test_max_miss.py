@@ -104,6 +104,7 @@ def test_confidence_is_true_at_the_stated_share(tmp_path):
             return np.mean([p.probs[1] for p in classifier.predict_batch(images[on_the_line])])
 
     assert flagged() > 0.04 and 0.014 < flagged(class_share={"class1": 0.02}) < 0.026
+    assert "shares of its --class-share" in str(bundle.bench(named(images[:40], labels[:40])))
 
 
 @pytest.mark.parametrize(

@@ -150,8 +150,6 @@ def test_a_bundle_that_cannot_be_taught_says_what_to_run(tmp_path, lesson):
 
 
 def test_hard_frames_are_sorted_into_folders_that_teach_takes(bundle, tmp_path, capsys):
-    from PIL import Image
-
     (frames := tmp_path / "frames").mkdir()
     for at, image in enumerate(NEW[0][:200]):
         Image.fromarray(image).save(frames / f"{at}.png")
@@ -277,3 +275,26 @@ def test_boxes_are_learnt_as_they_are_run(tmp_path):
     before = right()
     bundle.teach(tmp_path / "few.csv")
     assert right() > before + 0.1
+
+
+@pytest.mark.parametrize("rare", [0, 1])
+def test_a_new_class_is_as_likely_as_one_whose_share_was_not_given(bundle, washers, rare):
+    bundle.calibrate(named(*make_images(400)), budget=1, class_share={f"class{rare}": 0.01})
+    bundle.teach(washers[0], add="washer")
+    priors = manifest(bundle).policies["default"].policy.priors
+    assert priors[4] == priors[3] > 5 * priors[rare]
+
+
+def test_a_second_model_that_lacks_a_taught_class_is_told_so(bundle, washers, tmp_path):
+    bundle.teach(washers[0], add="washer")
+    second = make_bundle_with_features(tmp_path / "second", seed=1)
+    with pytest.raises(EdgettaError, match=r"lacks 'washer', which .* has from `teach --add`"):
+        bundle.calibrate(named(*make_images(200)), second=second)
+
+
+@pytest.mark.parametrize("flag", ["--sort-into", "--explain"])
+def test_a_loop_of_links_is_no_folder_to_write_to(original, tmp_path, capsys, flag):
+    Image.fromarray(NEW[0][0]).save(frame := tmp_path / "frame.png")
+    (loop := tmp_path / "loop").symlink_to("loop")
+    found = run_cli(capsys, "predict", "--engine", original.path, frame, "--hardest", 1, flag, loop)
+    assert found.code and "Cannot write" in found.err

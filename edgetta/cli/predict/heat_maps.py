@@ -27,7 +27,7 @@ class HeatMaps:
         self._outputs: dict[Path, Output] = {}
         for path, full in whole.items():
             target = folder / f"{full.relative_to(top)}{HEAT_MAP}"
-            if target.resolve() in read:
+            if Path(os.path.realpath(target)) in read:  # `resolve` raises on a loop of links
                 raise EdgettaError(
                     f"{target} is one of the images, so it cannot be a heat map too.",
                     "Give --explain a folder outside those of the images.",
