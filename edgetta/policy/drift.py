@@ -33,7 +33,7 @@ _ENDS_UNDER = 0.6  # so that a score near 1 does not turn the alarm on and off
 # light makes all frames odd in one way, so only a few are taken for one.
 _FOLLOWS, _MOST_FOLLOWED = 0.5, 10
 _OTHER_PLACES = 5  # in the window, that an object fills as it moves through the view
-_RECENT = 20  # frames or boxes ago, where objects take turns; otherwise only the last is recent
+_RECENT = 40  # frames or boxes ago, where objects take turns; otherwise only the last is recent
 _ODD = 1.0  # standard deviations, from which a frame's pixels are looked at
 _SAME_PIXELS, _FOLLOWING_PIXELS = 0.4, 0.9  # as `imaging.change` measures them
 _TELL_APART = 32  # fewer numbers than this often match by chance, so pixels are always looked at
