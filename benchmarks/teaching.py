@@ -340,9 +340,8 @@ def alarm() -> None:
     in_order = _drift_scores(signs, (tracks, np.arange(len(tracks)))).max()
     rows.append(["Road signs, in order", f"{in_order:.2f}", "", "", ""])
     orders = [_taking_turns(tracks.samples, count, random) for count in (1, 2, 4, 8, 20) * 2]
-    in_turns = np.array([_drift_scores(signs, (tracks, at), are_boxes=True) for at in orders])
-    figure = f"{in_turns.max():.2f}; over 1 after {np.mean(in_turns > 1):.2%} of them"
-    rows.append(["Road signs as boxes, up to 20 in view", figure, "", "", ""])
+    in_turns = max(_drift_scores(signs, (tracks, at), are_boxes=True).max() for at in orders)
+    rows.append(["Road signs as boxes, up to 20 in view", f"{in_turns:.2f}", "", "", ""])
     header = [
         "",
         "Highest score: clean",
