@@ -41,7 +41,7 @@ def extreme(tmp_path_factory, val_set):
 
 def with_policy(bundle, policy):
     def change(manifest):
-        fitted = replace(manifest.policies["default"], policy=policy, stage_shares=())
+        fitted = replace(manifest.policies["default"], policy=policy, stage_shares=(), drift=None)
         return replace(manifest, policies={"default": fitted})
 
     return update(bundle, change, {}).path

@@ -245,7 +245,7 @@ def test_a_second_model_with_new_settings_is_not_taken_for_the_taught_one(tmp_pa
     shutil.rmtree(tmp_path / "second")
     second = make_bundle_with_features(tmp_path / "second", seed=1, std=(0.3,) * 3)
     images, labels = make_images(300, classes=5, seed=8)
-    with pytest.raises(EdgettaError, match=r"differ in their classes.*washer"):
+    with pytest.raises(EdgettaError, match=r"lacks 'washer', which .* has from `teach --add`"):
         pair.calibrate((images, np.array(pair.labels)[labels]), second=second)
 
 
@@ -283,13 +283,6 @@ def test_a_new_class_is_as_likely_as_one_whose_share_was_not_given(bundle, washe
     bundle.teach(washers[0], add="washer")
     priors = manifest(bundle).policies["default"].policy.priors
     assert priors[4] == priors[3] > 5 * priors[rare]
-
-
-def test_a_second_model_that_lacks_a_taught_class_is_told_so(bundle, washers, tmp_path):
-    bundle.teach(washers[0], add="washer")
-    second = make_bundle_with_features(tmp_path / "second", seed=1)
-    with pytest.raises(EdgettaError, match=r"lacks 'washer', which .* has from `teach --add`"):
-        bundle.calibrate(named(*make_images(200)), second=second)
 
 
 @pytest.mark.parametrize("flag", ["--sort-into", "--explain"])
