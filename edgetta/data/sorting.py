@@ -25,7 +25,7 @@ class SortedFolder:
         if folder.exists() and not folder.is_dir():
             raise EdgettaError(f"{folder} is a file.", "Give --sort-into a folder.")
         real = Path(os.path.realpath(folder))  # `resolve` raises on a loop of links
-        if any(real.is_relative_to(path.resolve()) for path in inputs):
+        if any(real.is_relative_to(os.path.realpath(path)) for path in inputs):
             raise EdgettaError(
                 f"{folder} lies among the images to classify.", "Give --sort-into another folder."
             )

@@ -291,3 +291,12 @@ def test_a_loop_of_links_is_no_folder_to_write_to(original, tmp_path, capsys, fl
     (loop := tmp_path / "loop").symlink_to("loop")
     found = run_cli(capsys, "predict", "--engine", original.path, frame, "--hardest", 1, flag, loop)
     assert found.code and "Cannot write" in found.err
+
+
+@pytest.mark.parametrize("flag", ["--sort-into", "--explain"])
+def test_a_loop_of_links_is_an_image_that_cannot_be_read(original, tmp_path, capsys, flag):
+    Image.fromarray(NEW[0][0]).save(frame := tmp_path / "frame.png")
+    (loop := tmp_path / "loop.png").symlink_to("loop.png")
+    options = "--hardest", 1, flag, tmp_path / "out"
+    found = run_cli(capsys, "predict", "--engine", original.path, frame, loop, *options)
+    assert found.code and "1 of 2 images could not be read" in found.err

@@ -23,11 +23,11 @@ class HeatMaps:
     def __init__(self, folder: Path, paths: Sequence[Path], overwrite: bool) -> None:
         whole = {path: Path(os.path.normpath(path.absolute())) for path in paths}
         top = os.path.commonpath([path.parent for path in whole.values()] or [folder])
-        read = {path.resolve() for path in paths}
+        read = {os.path.realpath(path) for path in paths}  # `resolve` raises on a loop of links
         self._outputs: dict[Path, Output] = {}
         for path, full in whole.items():
             target = folder / f"{full.relative_to(top)}{HEAT_MAP}"
-            if Path(os.path.realpath(target)) in read:  # `resolve` raises on a loop of links
+            if os.path.realpath(target) in read:
                 raise EdgettaError(
                     f"{target} is one of the images, so it cannot be a heat map too.",
                     "Give --explain a folder outside those of the images.",
