@@ -1,4 +1,4 @@
-"""`teach` and the drift alarm: python -m benchmarks.teaching [shifts added alarm costs]"""
+"""`teach`: python -m benchmarks.teaching [shifts added costs]"""
 
 import hashlib
 import io
@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,17 +29,12 @@ from benchmarks.setups import (
     first_images,
     head_on,
     images,
-    signs_bundle,
     splits,
 )
 from edgetta.bundle.read import open_bundle
 from edgetta.data.sets import DIGEST_SIZE, LabelledSet, open_set
 from edgetta.export.finetune.head import HeadTrial
 from edgetta.host import cpu_name
-from edgetta.imaging.boxes import Regions
-from edgetta.imaging.change import sample
-from edgetta.imaging.files import read_image
-from edgetta.imaging.frames import describe_array
 from edgetta.imaging.quality import Inspect
 from edgetta.policy.checks import unit_length
 from edgetta.policy.correction import Correction
@@ -54,7 +49,7 @@ from edgetta.runtime.models import LoadedModels
 PAGE, DRAWS, PHOTOS = "teaching.md", 5, 5
 
 
-def spoilt(data: LabelledSet, kind: str, amount: float) -> LabelledSet:
+def spoilt(data: LabelledSet, kind: str, amount: float = 0) -> LabelledSet:
     def read(index: int) -> np.ndarray:
         image = data.image(index)
         if kind == "noise":
@@ -62,6 +57,12 @@ def spoilt(data: LabelledSet, kind: str, amount: float) -> LabelledSet:
             return (image + noise).clip(0, 255).astype(np.uint8)
         if kind == "blur":
             return np.asarray(Image.fromarray(image).filter(ImageFilter.GaussianBlur(amount)))
+        if kind == "warm":
+            return (image * [1 + amount, 1, 1 - amount]).clip(0, 255).astype(np.uint8)
+        if kind == "grey":
+            return np.asarray(Image.fromarray(image).convert("L").convert("RGB"))
+        if kind == "turned":
+            return image[::-1, ::-1].copy()
         Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=int(amount))
         return np.asarray(Image.open(file))
 
@@ -263,95 +264,6 @@ def added() -> None:
     publish(PAGE, "added", table(header, rows))
 
 
-def _samples(data: LabelledSet, row: int, _: int) -> np.ndarray:
-    return sample(Regions([describe_array(data.image(row))]))
-
-
-def _drift_scores(
-    bundle: Path, *parts: tuple[LabelledSet, np.ndarray], are_boxes: bool = False
-) -> np.ndarray:
-    """After each frame, from the classifier's own monitor on cached passes."""
-    models = models_of(bundle)
-    policy, fitted = models.policy(None)
-    monitor, scores = models.drift_monitor(fitted), []
-    assert monitor
-    for data, rows in parts:
-        found = Bank(models, data).outputs(policy.looks[:1], rows, Inspect.FEATURES)
-        for row, logits, features in zip(rows, found.logits, found.features, strict=True):
-            monitor.add(
-                Outputs(logits[None], features[None]), partial(_samples, data, row), are_boxes
-            )
-            scores.append(monitor.score)
-    return np.array(scores)
-
-
-def _odd_object_score(task: Task, random: np.random.Generator) -> float:
-    """An unrelated photo, shaken by a hundredth of its side, with sensor noise, for 500 frames."""
-    path = random.choice(np.array(sorted(data_path("imagenet-sample").glob("*/*"))))
-    side = task.old.image(0).shape[0]
-    photo, highest = Image.fromarray(read_image(path)).resize((808, 808)), 0.0
-    with edgetta.load(task.bundle, "cpu", max_passes=1) as classifier:
-        classifier.predict_batch(
-            [task.old.image(at) for at in random.permutation(len(task.old))[:100]]
-        )
-        for x, y in random.integers(0, 9, (500, 2)):
-            frame = np.asarray(photo.crop((x, y, x + 800, y + 800)).resize((side, side)))
-            classifier.predict(
-                (frame + random.normal(0, 2, frame.shape)).clip(0, 255).astype(np.uint8)
-            )
-            highest = max(highest, classifier.stats().drift or 0)
-    return highest
-
-
-def _taking_turns(tracks: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """The rows of all tracks, which come in a random order, with about `count` in view at once."""
-    _, track, lengths = np.unique(tracks, return_inverse=True, return_counts=True)
-    starts = random.permutation(len(lengths)) * lengths.mean() / count
-    frames = np.arange(len(tracks)) - np.unique(tracks, return_index=True)[1][track]
-    return np.argsort(starts[track] + frames, kind="stable")
-
-
-def alarm() -> None:
-    random, rows = np.random.default_rng(0), []
-    for name, task in tasks().items():
-        everything, labels = random.permutation(len(task.old)), task.old.labels
-        pairs = [random.choice(labels.max() + 1, 2, replace=False) for _ in range(20)]
-        two = [everything[np.isin(labels[everything], pair)] for pair in pairs]
-        highest = [
-            _drift_scores(task.bundle, (task.old, everything)).max(),
-            max(_drift_scores(task.bundle, (task.old, some)).max() for some in two),
-            max(_odd_object_score(task, random) for _ in range(3)),
-        ]
-        waits = []
-        for change, data in task.changes.items():
-            if data is not task.old:
-                draws = [(data, random.permutation(len(data))[:290]) for _ in range(DRAWS)]
-                runs = [
-                    _drift_scores(task.bundle, (task.old, everything[:200]), each)[200:] > 1
-                    for each in draws
-                ]
-                slowest = (
-                    max(run.argmax() + 1 for run in runs) if all(map(np.any, runs)) else "never"
-                )
-                waits.append(f"{change}: {slowest}")
-        rows.append([name, *(f"{score:.2f}" for score in highest), "; ".join(waits)])
-    signs = calibrated_copy(signs_bundle(), "teach-signs", data_path("signs-val.npz"), budget=1)
-    tracks = open_set(data_path("signs-test.npz"))
-    in_order = _drift_scores(signs, (tracks, np.arange(len(tracks)))).max()
-    rows.append(["Road signs, in order", f"{in_order:.2f}", "", "", ""])
-    orders = [_taking_turns(tracks.samples, count, random) for count in (1, 2, 4, 8, 20) * 2]
-    in_turns = max(_drift_scores(signs, (tracks, at), are_boxes=True).max() for at in orders)
-    rows.append(["Road signs as boxes, up to 20 in view", f"{in_turns:.2f}", "", "", ""])
-    header = [
-        "",
-        "Highest score: clean",
-        "two classes",
-        "one odd object",
-        "Frames until the alarm, at worst",
-    ]
-    publish(PAGE, "alarm", table(header, rows))
-
-
 def _timed_lesson(bundle: Path, lesson: Path) -> list[str]:
     """The whole command, the second time, when its passes are cached."""
     with tempfile.TemporaryDirectory() as folder:
@@ -387,24 +299,10 @@ def costs() -> None:
     sure = np.argsort([-p.confidence for p in answers])[:50]
     np.savez(lesson, images=pixels[2000:][sure], labels=[answers[at].index for at in sure])
     rows.append(["ResNet-18, 1,000 classes", *_timed_lesson(many.path, lesson)])
-    frames, times = [aid.old.image(at) for at in range(600)], np.zeros((600, 2))
-    with edgetta.load(aid.bundle, "cpu", max_passes=1) as classifier:
-        answerer = classifier._answerer
-        monitors = answerer.drift, None
-        for at, frame in enumerate(frames):
-            for turn in (0, 1)[:: 1 - 2 * (at % 2)]:
-                answerer.drift = monitors[turn]
-                times[at, turn] = classifier.predict(frame).elapsed_ms
-    extra, bare = np.median(times[:, 0] - times[:, 1]), np.median(times[:, 1])
-    publish(
-        PAGE,
-        "costs",
-        table(["`teach` with 50 images, beyond their passes", "Seconds", "Peak MiB"], rows),
-        f"Watching for drift adds {extra:.2f} ms to a ResNet-18 pass of {bare:.1f} ms: "
-        f"{extra / bare:.1%}. {cpu_name()}, {os.cpu_count()} cores.",
-    )
+    header = ["`teach` with 50 images, beyond their passes", "Seconds", "Peak MiB"]
+    publish(PAGE, "costs", table(header, rows), f"{cpu_name()}, {os.cpu_count()} cores.")
 
 
 if __name__ == "__main__":
-    for section in sys.argv[1:] or ["shifts", "added", "alarm", "costs"]:
+    for section in sys.argv[1:] or ["shifts", "added", "costs"]:
         globals()[section]()

@@ -10,6 +10,7 @@ from edgetta.imaging.frames import Frame, yuv_to_rgb
 SIDE = 32  # samples along each side of a region
 SAMPLES = 3, SIDE, SIDE
 _CELLS = 8  # along each side of a sketch
+SKETCH = 3 * _CELLS**2 + 2  # numbers in one
 _PER_CELL = (SIDE // _CELLS) ** 2
 _SENSOR_NOISE = 4.0  # grey levels: smaller changes of a blank scene mean nothing
 _MOST_OVER_CELLS = 1.4  # or a fine texture's contrast would hide a cut from one forest to another
@@ -81,6 +82,11 @@ def sketch(samples: np.ndarray) -> np.ndarray:
     inside = np.maximum(0, square - (means**2).mean((1, 2)))
     whole = np.maximum(0, square - (means.mean(2) ** 2).mean(1))
     return np.column_stack([means.reshape(len(samples), -1), inside, whole])
+
+
+def cell_means(sketches: np.ndarray) -> np.ndarray:
+    """(regions, 3, cells)"""
+    return sketches[:, :-2].reshape(len(sketches), 3, -1)
 
 
 def difference(before: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
-from weakref import WeakSet
 
 import numpy as np
 
@@ -88,7 +87,6 @@ class Answerer:
         self._admission = Admission(self.policy, costs, clock, most_passes, governor)
         self.recorder, self.turns = recorder, turns
         self._said: set[str] = set()
-        self.streams: WeakSet[object] = WeakSet()  # with several, cameras take turns
 
     def say_once(self, warning: str) -> None:
         if warning not in self._said:
@@ -184,12 +182,8 @@ class Answerer:
     def _watch(
         self, drift: DriftMonitor, regions: Regions, rows: np.ndarray, first: Outputs
     ) -> None:
-        def samples_of(at: int) -> np.ndarray:
-            one = regions.select([int(rows[at])])
-            return as_rgb(self.models.main.sample(one), one.frames[0])
-
         before = drift.drifted
-        drift.add(first, samples_of, regions.boxes is not None or len(self.streams) > 1)
+        drift.add(first, lambda some: self.samples(regions.select(rows[some].tolist())))
         if drift.drifted and not before:
             log.warning(
                 "Drift: these frames do not look like the images that %s was calibrated on, so %s. "
@@ -199,6 +193,13 @@ class Answerer:
             )
         elif before and not drift.drifted:
             log.warning("The drift has ended: frames look like the calibration images again.")
+
+    def samples(self, regions: Regions) -> np.ndarray:
+        """Some of each region's pixels, in RGB."""
+        found, frames = self.models.main.sample(regions), regions.frames
+        if len(frames) == 1:
+            return as_rgb(found, frames[0])
+        return np.concatenate([as_rgb(found[[at]], frame) for at, frame in enumerate(frames)])
 
     def label_of(self, regions: Regions) -> int:
         """What the policy makes of one region, with no limits, and counted nowhere."""
@@ -242,6 +243,6 @@ class Answerer:
                 return [*parts, tracks.pass_over(ids[first:])]
             began, last = self._clock(), min(first + step, len(ids))
             some = regions if len(ids) <= step else regions.select(range(first, last))
-            samples = as_rgb(self.models.main.sample(some), some.frames[0])
+            samples = self.samples(some)
             parts.append(tracks.follow(ids[first:last], samples, partial(self._decide, some), room))
         return parts

@@ -15,7 +15,6 @@ import numpy as np
 from edgetta.bundle.manifest import Precision
 from edgetta.bundle.read import StoredBundle, read_steadily, require_features
 from edgetta.errors import EdgettaError
-from edgetta.imaging.change import as_rgb
 from edgetta.imaging.frames import check_size
 from edgetta.imaging.quality import Inspect
 from edgetta.policy.looks import Look
@@ -181,8 +180,7 @@ class Classifier:
                 for pool in pools:
                     call = answerer.begin(math.inf)
                     answers = answerer.answer(call, pool, range(pool.size), pool.size)
-                    samples = self._turns.run(answerer.models.main.sample, pool)
-                    yield from zip(answers, as_rgb(samples, pool.frames[0]), strict=True)
+                    yield from zip(answers, self._turns.run(answerer.samples, pool), strict=True)
 
         found = hardest((Seen(at, *each) for at, each in enumerate(seen())), count)
         return [(each.place, each.prediction) for each in found]

@@ -26,7 +26,7 @@ class Stats:
     - `stress_drift` is how far the last 1,000 answers' mean stress is from calibration's, in
       standard deviations; None for a policy that was not calibrated. It moves with the mix of
       classes too.
-    - `drift` says how unlike the calibration images the last 100 different frames are. Over 1 is
+    - `drift` says how unlike the calibration images the last 100 different objects are. Over 1 is
       more than chance explains, and `drifted` is then true until it falls under 0.6. `drift` is
       None for a policy that has nothing to compare with.
     - `labels` counts the answers by label, and `mean_confidence` is over them all.

@@ -97,7 +97,6 @@ class Stream:
                 frames = 0
             tracks = Tracks(answerer.policy, len(answerer.labels), frames) if frames else None
             self._tracks[answerer] = tracks
-            answerer.streams.add(self)
         return self._tracks.get(answerer)
 
 

@@ -1,9 +1,20 @@
 import numpy as np
 import onnx
 import pytest
+from msgspec.structs import replace
 
 import edgetta
-from tests.support import make_bundle, make_graph, make_images, named, new_camera, templates
+from edgetta.bundle.read import open_bundle
+from edgetta.bundle.write import add_file, amend, to_npz
+from tests.support import (
+    make_bundle,
+    make_bundle_with_features,
+    make_graph,
+    make_images,
+    named,
+    new_camera,
+    templates,
+)
 
 CLEAN, LABELS = make_images(600, seed=5)
 CHANGED = new_camera(200, seed=6)[0]
@@ -120,7 +131,7 @@ def test_no_promise_is_made_without_an_alarm(tmp_path):
     assert not bundle.policies
 
 
-@pytest.mark.parametrize("way", ["boxes", "streams"])
+@pytest.mark.parametrize("way", ["boxes", "streams", "crops"])
 def test_a_few_odd_objects_that_take_turns_are_not_drift(original, way):
     random = np.random.default_rng(0)
     coarse = random.normal(0, 55, (4, 4, 4, 3)) + random.normal(0, 14, (60, 4, 4, 4, 3))
@@ -132,7 +143,83 @@ def test_a_few_odd_objects_that_take_turns_are_not_drift(original, way):
         for objects in seen:
             if way == "boxes":
                 classifier.predict_batch(np.hstack(objects), rois=rois, box_format="xywh")
+            elif way == "crops":
+                scores(classifier, objects)
             else:
                 for stream, frame in zip(streams, objects, strict=True):
                     stream.predict(frame)
             assert not classifier.stats().drifted
+
+
+def pixels(values):
+    return values.clip(0, 255).astype(np.uint8)
+
+
+def test_an_odd_object_that_keeps_moving_is_not_drift(original):
+    random = np.random.default_rng(0)
+    look, *ways = np.kron(random.normal(0, 45, (4, 4, 4, 3)), np.ones((4, 4, 1)))
+    poses = np.sin(np.outer(np.arange(3000), [0.31, 0.43, 0.53]))
+    seen = pixels(128 + look + 0.45 * np.tensordot(poses, ways, 1))
+    with original.load(max_passes=1) as classifier:
+        for frames in np.split(seen, 60):
+            classifier.predict_batch(frames)
+            assert not classifier.stats().drifted
+
+
+@pytest.mark.parametrize("frames_of_each", [1, 6])
+def test_new_light_on_parts_that_look_alike_is_drift(tmp_path, frames_of_each):
+    random, labels = np.random.default_rng(0), np.arange(400) % 2
+    marks = np.kron(random.normal(0, 4, (400, 4, 4, 3)), np.ones((4, 4, 1)))
+    parts = 128 + 30 * templates(2, 16)[labels] + marks
+    bundle = edgetta.Bundle(make_bundle_with_features(tmp_path / "bundle", 2))
+    old = {"images": pixels(parts[:200]), "labels": labels[:200], "groups": np.arange(200)}
+    bundle.calibrate(old, policy="temperature")
+    one_kind = parts[200::2].repeat(frames_of_each, axis=0)
+    with bundle.load() as classifier:
+        assert max(scores(classifier, pixels(one_kind))) < 1
+        classifier.predict_batch(pixels(one_kind + 12 * templates(1, 16, seed=9)))
+        assert classifier.stats().drifted
+
+
+def test_a_smaller_lead_is_drift_even_if_the_features_do_not_show_it(original):
+    """Features have unit length, so they miss a loss of contrast. The logits do not."""
+    with original.load() as classifier:
+        classifier.predict_batch(pixels(127.5 + 0.4 * (CLEAN[:200] - 127.5)))
+        assert classifier.stats().drifted
+
+
+@pytest.fixture(scope="module")
+def colour_blind(tmp_path_factory):
+    """It has no features, and sees only the mean of the three channels."""
+    model = onnx.load_from_string(make_graph(2))
+    weights = onnx.numpy_helper.to_array(model.graph.initializer[0]).reshape(3, -1, 2)
+    grey = np.tile(2 * weights.mean(axis=0), (3, 1))
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(grey, "weights"))
+    folder = tmp_path_factory.mktemp("grey") / "bundle"
+    bundle = edgetta.Bundle(make_bundle(folder, 2, graph=model.SerializeToString()))
+    bundle.calibrate(named(*make_images(400, 2)), target_accuracy=0.6, budget=1)
+    return bundle
+
+
+@pytest.mark.parametrize("color", ["rgb", "bgr"])
+def test_a_change_of_colour_is_drift_even_if_the_logits_do_not_show_it(colour_blind, color):
+    clean = make_images(300, 2, seed=5)[0][..., :: 1 if color == "rgb" else -1]
+    with colour_blind.load() as classifier:
+        assert "drift" not in {p.reason for p in classifier.predict_batch(clean, color)}
+        tinted = pixels(clean[:150] + np.array([15, 0, -15]))
+        assert classifier.predict_batch(tinted, color)[-1].reason == "drift"
+
+
+def test_a_reference_with_no_leads_and_no_colours_still_watches(tmp_path):
+    bundle = edgetta.Bundle(make_bundle(tmp_path / "bundle"))
+    bundle.calibrate(named(*make_images(400)), policy="temperature")
+    stored, contents = open_bundle(bundle.path), {}
+    fitted = stored.manifest.policies["default"]
+    arrays = {k: v for k, v in stored.arrays(fitted.drift).items() if "lead" not in k}
+    arrays |= {name: arrays[name][:, :7] for name in ("means", "basis")}
+    fitted = replace(fitted, drift=add_file(contents, "drift-{}.npz", to_npz(arrays)))
+    amend(stored, lambda manifest: replace(manifest, policies={"default": fitted}), contents)
+    with bundle.load() as classifier:
+        assert max(scores(classifier, CLEAN[:200])) < 1
+        classifier.predict_batch(pixels(3.0 * CLEAN[:200] - 256))
+        assert classifier.stats().drifted

@@ -1,0 +1,77 @@
+"""Telling which of the recent frames show the same object, so that it counts once.
+
+No track ids are needed, and objects may take turns, as boxes and cameras do. A frame shows an
+earlier object if both its features and its pixels are near that object's last ones. Neither is
+enough alone: fog makes all objects alike to a model, and a rig gives all parts like pixels.
+
+Parts that look alike would still be taken for one object, once the light has made them all odd in
+the same way. So an object may change only so much before it counts again. Near copies cost it
+nothing. Larger steps cost more, and more still if several objects could have made them.
+"""
+
+import numpy as np
+
+from edgetta.imaging.change import SKETCH, difference
+
+WINDOW = 100
+# A frame's change of features and of pixels, as shares of these, must add up to under 1.
+_OTHER_FEATURES = 0.7  # of the squared distance between two unrelated frames that are as odd
+_OTHER_PIXELS = 1.4  # as `imaging.change` measures them
+_COPY_PIXELS = 0.2
+_MOST_COST = 60  # a step twice as large as a copy's costs 1, and one three times as large 4
+_FORGIVEN = 0.025  # of the cost at each full step, so that gentle movement may go on for ever
+
+
+class RecentObjects:
+    """The last `WINDOW` different objects, each at a place of its own."""
+
+    def __init__(self, basis: np.ndarray) -> None:
+        rank, width = basis.shape
+        self._signs = np.repeat([1.0, -1.0], [width, rank])
+        self._points = np.zeros((WINDOW, width + rank))  # float32 would lose a steady rig's steps
+        self._sketches = np.zeros((WINDOW, SKETCH), np.float32)
+        self._lengths, self._squares, self._costs = np.zeros((3, WINDOW))
+        self.sightings = np.zeros(WINDOW, int)
+        self.count = 0  # of all objects so far
+
+    def oldest_first(self) -> np.ndarray:
+        return np.arange(max(0, self.count - WINDOW), self.count) % WINDOW
+
+    def add(self, point: np.ndarray, square: float, copy_within: float, sketch: np.ndarray) -> int:
+        """The place of a frame's object.
+
+        `point` is its features and then their parts along the basis, as in `drift.distances`.
+        `square` is its squared distance to its class's mean.
+        """
+        signed = point * self._signs
+        length, held = np.einsum("f,f", point, signed), slice(self.count)
+        apart = self._lengths[held] + length - 2 * np.einsum("kf,f->k", self._points[held], signed)
+        at = self._follow(apart, square, copy_within, sketch)
+        if at is None:
+            at, self.count = self.count % WINDOW, self.count + 1
+            self.sightings[at] = self._costs[at] = 0
+        self._points[at], self._lengths[at] = point, length
+        self._squares[at], self._sketches[at] = square, sketch
+        self.sightings[at] += 1
+        return at
+
+    def _follow(
+        self, apart: np.ndarray, square: float, copy_within: float, sketch: np.ndarray
+    ) -> int | None:
+        """The place of the earlier object that this frame is a step of, which pays for the step."""
+        unlike = apart / (_OTHER_FEATURES * (self._squares[: self.count] + square))
+        near = np.flatnonzero(unlike < 1)
+        if not len(near):
+            return None
+        pixels = difference(self._sketches[near], sketch[None])
+        unlike = unlike[near] + pixels / _OTHER_PIXELS
+        features = apart[near] / (copy_within * (1 + pixels))  # they move with the pixels
+        steps = np.maximum(features, pixels / _COPY_PIXELS)  # as multiples of a copy's
+        costs = np.count_nonzero(unlike < 1) * np.maximum(0, steps - 1) ** 2
+        possible = np.flatnonzero((unlike < 1) & (self._costs[near] + costs <= _MOST_COST))
+        if not len(possible):
+            return None
+        best = possible[(unlike + (costs > 0))[possible].argmin()]  # copies come first
+        at = int(near[best])
+        self._costs[at] += costs[best] - _FORGIVEN * min(1, steps[best]) ** 2 * self._costs[at]
+        return at
