@@ -97,7 +97,7 @@ class DriftMonitor:
     def __init__(self, reference: DriftReference) -> None:
         self._reference, self._objects = reference, RecentObjects(reference.basis)
         along = reference.means @ reference.basis.T
-        self._centres = np.hstack([reference.means, along], dtype=float)
+        self._centres = np.hstack([reference.means, along]).astype(float)
         self._labels = np.zeros(WINDOW, int)
         self._oddness = np.zeros((WINDOW, 2))  # each object's mean of each measure
         self._waiting: list[tuple[np.ndarray, ...]] = []
