@@ -3,7 +3,8 @@
 A frame has two measures. One is the log of the Mahalanobis distance from its features to those of
 its predicted class, as in `checks`. The other is the lead of its best logit over the next, which
 shrinks under changes that move the features little. Each is taken less what is usual for that
-class, so another mix of classes changes nothing, and in standard deviations.
+class, so another mix of classes changes nothing, and in standard deviations. Where `teach` has
+added cameras, the same goes for the camera that the frame looks most like.
 
 Each measure's mean over the last 100 different objects is divided by the most that chance would
 explain. The higher is the score, so a score over 1 is drift. `sightings` tells the objects apart.
@@ -28,7 +29,9 @@ MOST_ODD = 2.0  # in standard deviations, so that a few wild frames cannot sound
 _LEAST_OBJECTS = 20
 _STANDARD_ERRORS = 4.5
 _ENDS_UNDER = 0.6  # so that a score near 1 does not turn the alarm on and off
-_OTHER_PLACES = 2  # in the window, that a moving object fills where its frames are not matched
+_MOST_FRAMES = 16  # of one object that count: about the last ones, so that it may change
+_STAYS = 4  # frames, after which an object is part of the scene
+_SCENE_ERRORS = 3  # standard errors between a new scene and the one before
 _MOST_ALIKE = 2  # objects in a row that count as one; the start of drift looks like more
 LEAST_AT_ONCE = 8  # frames; each takes twice as long alone, since a pass empties the CPU's caches
 _MOST_AT_ONCE = 20  # of one call's frames or boxes, which bounds its time
@@ -52,6 +55,8 @@ class DriftReference(NamedTuple):
     copy_within: np.ndarray  # (classes,): the squared distance at which two frames are one
     usual_lead: np.ndarray | None = None  # as `usual`; without it, leads are not watched
     lead_spread: np.ndarray | None = None
+    cameras: np.ndarray | None = None  # a row of weights for each; without it, there is one
+    usual_of_cameras: np.ndarray | None = None  # (cameras, 2): each measure's mean
 
 
 def needed_outputs(has_features: bool, beside: Inspect = Inspect.NOTHING) -> Inspect:
@@ -93,13 +98,18 @@ def distances(
     return np.maximum(squares, 1e-12), np.hstack([gaps, along])
 
 
+def likeliest_camera(gaps: np.ndarray, cameras: np.ndarray) -> np.ndarray:
+    """`gaps` are from `distances`. A camera has a weight for each of their parts, and a bias."""
+    return (np.einsum("nf,cf->nc", gaps, cameras[:, :-1]) + cameras[:, -1]).argmax(axis=1)
+
+
 class DriftMonitor:
     def __init__(self, reference: DriftReference) -> None:
         self._reference, self._objects = reference, RecentObjects(reference.basis)
         along = reference.means @ reference.basis.T
         self._centres = np.hstack([reference.means, along]).astype(float)
         self._labels = np.zeros(WINDOW, int)
-        self._oddness = np.zeros((WINDOW, 2))  # each object's mean of each measure
+        self._oddness = np.zeros((WINDOW, 2))  # each object's recent mean of each measure
         self._waiting: list[tuple[np.ndarray, ...]] = []
         self._calls = 0
         self.score, self.drifted = 0.0, False
@@ -119,41 +129,71 @@ class DriftMonitor:
             self._take_in(logits, features, sketches)
 
     def _take_in(self, logits: np.ndarray, features: np.ndarray, sketches: np.ndarray) -> None:
-        reference, objects, before = self._reference, self._objects, self._objects.count
+        reference, objects = self._reference, self._objects
         labels, means = logits.argmax(axis=1), reference.means
         features = features[:, : means.shape[1]]  # a reference may lack the last stand-ins
         squares, gaps = distances(labels, features, means, reference.basis)
-        oddness = self._measures(labels, squares, logits)
+        oddness = self._measures(labels, squares, gaps, logits)
         points, within = gaps + self._centres[labels], reference.copy_within[labels]
         for row in np.flatnonzero(reference.known[labels]).tolist():
             at = objects.add(points[row], squares[row], within[row], sketches[row])
+            frames = min(objects.sightings[at], _MOST_FRAMES)
             self._labels[at] = labels[row]
-            self._oddness[at] += (oddness[row] - self._oddness[at]) / objects.sightings[at]
-        if objects.count > before and objects.count >= _LEAST_OBJECTS:
+            self._oddness[at] += (oddness[row] - self._oddness[at]) / frames
+        if objects.count >= _LEAST_OBJECTS:
             self._judge()
 
-    def _measures(self, labels: np.ndarray, squares: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    def _measures(
+        self, labels: np.ndarray, squares: np.ndarray, gaps: np.ndarray, logits: np.ndarray
+    ) -> np.ndarray:
         reference, found = self._reference, np.zeros((len(labels), 2))
         found[:, 0] = (np.log(squares) - reference.usual[labels]) / reference.spread
         if reference.usual_lead is not None:
             found[:, 1] = (reference.usual_lead[labels] - leads(logits)) / reference.lead_spread
+        if reference.cameras is not None and reference.usual_of_cameras is not None:
+            found -= reference.usual_of_cameras[likeliest_camera(gaps, reference.cameras)]
         return found.clip(-MOST_ODD, MOST_ODD)
 
     def _judge(self) -> None:
+        """Odd objects are harder to follow, so each fills more places, with fewer frames in each.
+
+        A place therefore weighs more with its frames, or clean video would sound the alarm. But a
+        change that makes most objects hard to follow must keep it on: then equal weights count too.
+        """
+        places = self._of_this_scene(self._objects.oldest_first())
+        score = self._score(places, np.minimum(self._objects.sightings[places], _MOST_FRAMES))
+        self.score = (
+            max(score, self._score(places, np.ones_like(places))) if self.drifted else score
+        )
+        self.drifted = self.score > (_ENDS_UNDER if self.drifted else 1)
+
+    def _of_this_scene(self, places: np.ndarray) -> np.ndarray:
+        """Without the objects that have left, if they are clearly unlike those in view.
+
+        Where the same objects stay in view, no new ones would ever push them out of the window.
+        """
+        in_view = self._objects.in_view(places)
+        here, left = places[in_view], places[~in_view]
+        staying = np.count_nonzero(self._objects.sightings[here] >= _STAYS)
+        if staying < _LEAST_OBJECTS or not len(left):
+            return places
+        gap = np.abs(self._oddness[here].mean(axis=0) - self._oddness[left].mean(axis=0)).max()
+        return here if gap > _SCENE_ERRORS * math.sqrt(1 / len(here) + 1 / len(left)) else places
+
+    def _score(self, places: np.ndarray, frames: np.ndarray) -> float:
         """Chance lies in the draw of these objects, and in that of each class's calibration images.
 
-        The objects count for less where they move, or where those in a row are alike.
+        Places count for less where an object may fill several, or those in a row are alike.
         """
-        places = self._objects.oldest_first()
-        count, counts = len(places), np.bincount(self._labels[places])
-        moving = count + _OTHER_PLACES * np.count_nonzero(self._objects.sightings > 1)
-        of_classes = np.dot(counts**2, self._reference.doubt[: len(counts)])
+        weights, independent = np.sqrt(frames), float(frames.sum())
+        moving = independent + frames[self._objects.may_have_split(places)].sum()
+        by_class = np.bincount(self._labels[places], weights)
+        of_classes = np.dot(by_class**2, self._reference.doubt[: len(by_class)])
         scores = []
         for oddness in self._oddness[places].T:
-            total = float(oddness.sum())
-            left = oddness - total / count
-            own, shared = max(count, np.dot(left, left)), np.dot(left[1:], left[:-1])
-            variance = max(moving, count * min(_MOST_ALIKE, (own + shared) / (own - shared)))
+            total = float(np.dot(weights, oddness))
+            rest = weights * (oddness - total / weights.sum())
+            own, shared = max(independent, np.dot(rest, rest)), np.dot(rest[1:], rest[:-1])
+            variance = max(moving, independent * min(_MOST_ALIKE, (own + shared) / (own - shared)))
             scores.append(total / (_STANDARD_ERRORS * math.sqrt(variance + of_classes)))
-        self.score = max(scores)
-        self.drifted = self.score > (_ENDS_UNDER if self.drifted else 1)
+        return max(scores)

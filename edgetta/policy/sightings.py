@@ -31,11 +31,19 @@ class RecentObjects:
         self._points = np.zeros((WINDOW, width + rank))  # float32 would lose a steady rig's steps
         self._sketches = np.zeros((WINDOW, SKETCH), np.float32)
         self._lengths, self._squares, self._costs = np.zeros((3, WINDOW))
-        self.sightings = np.zeros(WINDOW, int)
-        self.count = 0  # of all objects so far
+        self.sightings, self._last_seen = np.zeros((2, WINDOW), int)
+        self.count = self._frames = 0  # of all objects and all frames so far
 
     def oldest_first(self) -> np.ndarray:
         return np.arange(max(0, self.count - WINDOW), self.count) % WINDOW
+
+    def in_view(self, places: np.ndarray) -> np.ndarray:
+        """Which of these objects are among the last `WINDOW` frames."""
+        return self._last_seen[places] > self._frames - WINDOW
+
+    def may_have_split(self, places: np.ndarray) -> np.ndarray:
+        """Which of these objects moved and then left, and so may have gone on at another place."""
+        return (self._costs[places] > 0) & ~self.in_view(places)
 
     def add(self, point: np.ndarray, square: float, copy_within: float, sketch: np.ndarray) -> int:
         """The place of a frame's object.
@@ -52,6 +60,8 @@ class RecentObjects:
             self.sightings[at] = self._costs[at] = 0
         self._points[at], self._lengths[at] = point, length
         self._squares[at], self._sketches[at] = square, sketch
+        self._frames += 1
+        self._last_seen[at] = self._frames
         self.sightings[at] += 1
         return at
 

@@ -43,16 +43,19 @@ class Material:
         labels = self.examples.labels
         return np.setdiff1d(labels[self.own[policy]], labels[self.examples.lesson == lesson])
 
-    def is_usual(self, policy: str) -> np.ndarray:
-        """Which images show what usual frames are like.
+    def cameras(self, policy: str) -> np.ndarray:
+        """A number for the camera of each image that shows what usual frames are like, or else -1.
 
         A lesson of a few classes cannot vouch for its camera. The others may look just like those.
+        But its images of a new class are all that is known of that, so they join the old camera's.
         """
         lesson, labels = self.examples.lesson, self.examples.labels
         calibrated = np.unique(labels[self.own[policy]])
         most = _MOST_LACKING * len(calibrated)
         broad = [each for each in np.unique(lesson) if len(self.lacking(each, policy)) <= most]
-        return np.isin(lesson, broad) | ~np.isin(labels, calibrated)
+        return np.where(
+            np.isin(lesson, broad), lesson, np.where(np.isin(labels, calibrated), -1, 0)
+        )
 
 
 def check_teachable(bundle: StoredBundle) -> None:

@@ -54,7 +54,7 @@ def teach(engine: LoadedModels, options: TeachOptions) -> Lesson:
     new, old, earlier = best.compared[name]
     added = material.labels[len(bundle.manifest.labels) :]
     notes = list(_lost_promises(saved))
-    if not material.is_usual(name)[material.is_new].all():
+    if (material.cameras(name)[material.is_new] < 0).any():
         lacking = [
             material.labels[at] for at in material.lacking(material.examples.lesson.max(), name)
         ]
@@ -121,12 +121,9 @@ class _Teacher:
             recording = Recording(self._examples, self._data, logits, fitted.policy)
             usable = (material.own[name] | (lesson > 0)) & recording.can_replay()
             rows = balanced(np.flatnonzero(usable & ~held), self._data.labels, lesson)
-            policy, usual = (
-                with_new_gates(fitted, recording, rows),
-                rows[material.is_usual(name)[rows]],
-            )
+            policy, cameras = with_new_gates(fitted, recording, rows), material.cameras(name)
             tests = self._tests(name, recording, usable, held)
-            policies[name] = finished(fitted, policy, recording, rows, usual, lesson, tests)
+            policies[name] = finished(fitted, policy, recording, rows, cameras, lesson, tests)
             taught = policies[name].policy, logits
             compared[name] = Comparisons(
                 self._compare((fitted.policy, current), taught, material.is_new),
@@ -239,6 +236,6 @@ def _lost_promises(bundle: StoredBundle) -> Iterator[str]:
         elif target or fitted.wanted_max_miss:
             yield (
                 f"Policy {name!r} no longer claims its {promise}: these images cannot certify it, "
-                "so its threshold is only a best estimate. With a few hundred other images, of "
-                f"every camera that is in use, run: {calibrate_command(bundle, name)}"
+                "so its threshold is only a best estimate. With a few hundred other images from "
+                f"the camera that is to use it, run: {calibrate_command(bundle, name)}"
             )

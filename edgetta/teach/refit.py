@@ -74,18 +74,19 @@ def finished(
     policy: Policy,
     recording: Recording,
     rows: np.ndarray,
-    usual: np.ndarray,
+    cameras: np.ndarray,
     lesson: np.ndarray,
     tests: Sequence[Sequence[np.ndarray]],
 ) -> Refitted:
     """With its checks, its drift reference and its thresholds.
 
-    `usual` are those of the rows that the checks and the alarm are to let through.
+    `cameras` is `Material.cameras`: the checks and the alarm are to let those images through.
     `tests` holds each setting's rows to plan on and rows that no fit has seen; none, if there are
     too few. What they do not certify gets the best estimate, and is not claimed.
     """
+    usual = rows[cameras[rows] >= 0]
     policy = replace(policy, usable=fit_usable(recording, policy, usual))
-    drift = fit_drift(recording, policy, usual, lesson[usual])
+    drift = fit_drift(recording, policy, usual, cameras[usual])
     tests = tests if drift else []  # no promise is made without an alarm
     if rates := fitted.wanted_max_miss:
         settings = [rows[lesson[rows] == 0], rows[lesson[rows] > 0]]

@@ -215,7 +215,9 @@ def test_a_reference_with_no_leads_and_no_colours_still_watches(tmp_path):
     bundle.calibrate(named(*make_images(400)), policy="temperature")
     stored, contents = open_bundle(bundle.path), {}
     fitted = stored.manifest.policies["default"]
-    arrays = {k: v for k, v in stored.arrays(fitted.drift).items() if "lead" not in k}
+    arrays = {
+        k: v for k, v in stored.arrays(fitted.drift).items() if "lead" not in k and "cam" not in k
+    }
     arrays |= {name: arrays[name][:, :7] for name in ("means", "basis")}
     fitted = replace(fitted, drift=add_file(contents, "drift-{}.npz", to_npz(arrays)))
     amend(stored, lambda manifest: replace(manifest, policies={"default": fitted}), contents)

@@ -1,5 +1,7 @@
 """Fitting what the drift alarm takes for usual. `policy.drift` explains the measures."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from edgetta.calibrate.problem import sample
@@ -15,7 +17,14 @@ from edgetta.imaging import change
 from edgetta.imaging.boxes import Regions
 from edgetta.imaging.frames import describe_array
 from edgetta.imaging.prefetch import prefetch
-from edgetta.policy.drift import DriftReference, distances, leads, needed_outputs, stand_ins
+from edgetta.policy.drift import (
+    DriftReference,
+    distances,
+    leads,
+    likeliest_camera,
+    needed_outputs,
+    stand_ins,
+)
 from edgetta.policy.schema import Policy
 from edgetta.replay.bank import Replayer
 
@@ -25,19 +34,29 @@ _COPY = 0.35  # of the usual squared distance to a class's mean; two unrelated f
 _LEAST_SPREAD = 0.1  # of a distance or a lead, so that a very steady rig may still change a little
 
 
+class _Usual(NamedTuple):
+    """Of one measure."""
+
+    of_classes: np.ndarray
+    of_cameras: np.ndarray  # added to that, for the camera that a frame looks most like
+    allowed: float  # how far the oddest camera's own images still lie over those
+    spread: float
+
+
 def fit_drift(
     source: Replayer,
     policy: Policy,
     rows: np.ndarray,
-    settings: np.ndarray | None = None,
+    cameras: np.ndarray | None = None,
     has_features: bool = True,
 ) -> DriftReference | None:
     """None if there are too few images.
 
-    `settings` numbers the cameras or lessons that the rows come from. None of them is to be drift.
+    `cameras` numbers the cameras that the rows come from. None of them is to be drift.
     """
     some = sample(np.arange(len(rows)), _MOST_IMAGES)
-    rows, settings = rows[some], np.zeros(len(some), int) if settings is None else settings[some]
+    cameras = np.zeros(len(rows), int) if cameras is None else cameras
+    rows, cameras = rows[some], np.unique(cameras[some], return_inverse=True)[1]
     samples, truth, classes = source.data.samples[rows], source.data.labels[rows], source.classes
     if len(np.unique(samples)) < LEAST_SAMPLES:
         return None
@@ -49,41 +68,73 @@ def fit_drift(
         features = stand_ins(logits, first.quality[:, 0], _sketches(source.data, rows))
     labels, lead = logits.argmax(axis=1), leads(logits)
     fold, logs = deal(samples, truth, [1 / FOLDS] * FOLDS), np.full(len(rows), np.nan)
+    like = np.zeros(len(rows), int)  # the camera that each image looks most like
     for part in range(FOLDS):
         others = fold != part
         means, basis, known = fit_classes(features[others], truth[others], classes)
-        held = ~others & known[labels]
-        logs[held] = np.log(distances(labels[held], features[held], means, basis)[0])
-        logs[held] -= error_of_means(samples[others], truth[others], classes)[labels[held]]
+        squares, gaps = distances(labels, features, means, basis)
+        held, error = (
+            ~others & known[labels],
+            error_of_means(samples[others], truth[others], classes),
+        )
+        logs[held] = (np.log(squares) - error[labels])[held]
+        like[held] = likeliest_camera(gaps[held], _tell_apart(gaps, cameras, others, len(basis)))
     scored = np.isfinite(logs)
-    labels, logs, lead, settings = labels[scored], logs[scored], lead[scored], settings[scored]
     if len(np.unique(samples[scored])) < LEAST_SAMPLES:
         return None
-    doubt = 1 / (samples_of_each(samples[scored], labels, classes) + _PRIOR_IMAGES)
-    usual, allowed, spread = _usual(logs, labels, settings, doubt)
-    usual += error_of_means(samples, truth, classes)
-    lag, allowed_lag, lead_spread = _usual(-lead, labels, settings, doubt)  # a small lead is odd
+    means, basis, known = fit_classes(features, truth, classes)
+    weights = _tell_apart(distances(labels, features, means, basis)[1], cameras, scored, len(basis))
+    doubt = 1 / (samples_of_each(samples[scored], labels[scored], classes) + _PRIOR_IMAGES)
+    kinds = labels[scored], like[scored], cameras[scored], len(weights), doubt
+    distance, lag = (
+        _usual(logs[scored], *kinds),
+        _usual(-lead[scored], *kinds),
+    )  # a small lead is odd
+    usual = distance.of_classes + error_of_means(samples, truth, classes)
+    spreads = np.maximum([distance.spread, lag.spread], _LEAST_SPREAD * np.array([1, lead.mean()]))
+    spreads = np.maximum(spreads, 1e-12)
+    of_cameras = np.column_stack([distance.of_cameras, lag.of_cameras]) / spreads
     return DriftReference(
-        *fit_classes(features, truth, classes),
-        usual + allowed,
+        means,
+        basis,
+        known,
+        usual + distance.allowed,
         doubt,
-        np.array(max(spread, _LEAST_SPREAD)),
+        np.array(spreads[0]),
         _COPY * np.exp(usual),
-        -(lag + allowed_lag),
-        np.array(max(lead_spread, _LEAST_SPREAD * lead.mean(), 1e-12)),
+        -(lag.of_classes + lag.allowed),
+        np.array(spreads[1]),
+        weights,
+        of_cameras,
     )
 
 
+def _tell_apart(gaps: np.ndarray, cameras: np.ndarray, rows: np.ndarray, rank: int) -> np.ndarray:
+    """`DriftReference.cameras`, by which the one with the nearest mean gap is the likeliest."""
+    owns = (rows & (cameras == each) for each in range(cameras.max() + 1))
+    centres = np.array([gaps[own].sum(axis=0) / max(1, own.sum()) for own in owns])
+    weights = centres * np.repeat([1, -1], [gaps.shape[1] - rank, rank])
+    return np.column_stack([weights, -0.5 * np.einsum("cf,cf->c", weights, centres)])
+
+
 def _usual(
-    values: np.ndarray, labels: np.ndarray, settings: np.ndarray, doubt: np.ndarray
-) -> tuple[np.ndarray, float, float]:
-    """Each class's mean, how far the oddest setting lies over those, and the spread about them."""
+    values: np.ndarray,
+    labels: np.ndarray,
+    like: np.ndarray,
+    cameras: np.ndarray,
+    camera_count: int,
+    doubt: np.ndarray,
+) -> _Usual:
+    left = values - values.mean()
+    counts = np.bincount(like, minlength=camera_count) + _PRIOR_IMAGES
+    of_cameras = np.bincount(like, left, camera_count) / counts
+    left = left - of_cameras[like]
     counts = np.maximum(1, np.bincount(labels, minlength=len(doubt)))
-    own = np.bincount(labels, values - values.mean(), len(doubt)) / counts
-    usual = values.mean() + own * (1 - _PRIOR_IMAGES * doubt)
-    left = values - usual[labels]
-    oddest = max(left[settings == each].mean() for each in np.unique(settings))
-    return usual, max(0, oddest), np.sqrt(np.mean(left**2 / (1 - doubt[labels])))
+    of_classes = np.bincount(labels, left, len(doubt)) / counts * (1 - _PRIOR_IMAGES * doubt)
+    left = left - of_classes[labels]
+    oddest = max(left[cameras == each].mean() for each in np.unique(cameras))
+    spread = np.sqrt(np.mean(left**2 / (1 - doubt[labels])))
+    return _Usual(values.mean() + of_classes, of_cameras, max(0, oddest), spread)
 
 
 def _sketches(data: LabelledSet, rows: np.ndarray) -> np.ndarray:
