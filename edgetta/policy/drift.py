@@ -23,15 +23,12 @@ from edgetta.imaging.change import cell_means, sketch
 from edgetta.imaging.quality import Inspect
 from edgetta.policy.checks import log_quality, unit_length
 from edgetta.policy.looks import Outputs
-from edgetta.policy.sightings import WINDOW, RecentObjects
+from edgetta.policy.sightings import LEAST_OBJECTS, WINDOW, RecentObjects
 
 MOST_ODD = 2.0  # in standard deviations, so that a few wild frames cannot sound the alarm
-_LEAST_OBJECTS = 20
 _STANDARD_ERRORS = 4.5
 _ENDS_UNDER = 0.6  # so that a score near 1 does not turn the alarm on and off
 _MOST_FRAMES = 16  # of one object that count: about the last ones, so that it may change
-_STAYS = 4  # frames, after which an object is part of the scene
-_SCENE_ERRORS = 3  # standard errors between a new scene and the one before
 _MOST_ALIKE = 2  # objects in a row that count as one; the start of drift looks like more
 LEAST_AT_ONCE = 8  # frames; each takes twice as long alone, since a pass empties the CPU's caches
 _MOST_AT_ONCE = 20  # of one call's frames or boxes, which bounds its time
@@ -140,7 +137,8 @@ class DriftMonitor:
             frames = min(objects.sightings[at], _MOST_FRAMES)
             self._labels[at] = labels[row]
             self._oddness[at] += (oddness[row] - self._oddness[at]) / frames
-        if objects.count >= _LEAST_OBJECTS:
+        objects.forget_if_settled()
+        if objects.count >= LEAST_OBJECTS:
             self._judge()
 
     def _measures(
@@ -160,25 +158,12 @@ class DriftMonitor:
         A place therefore weighs more with its frames, or clean video would sound the alarm. But a
         change that makes most objects hard to follow must keep it on: then equal weights count too.
         """
-        places = self._of_this_scene(self._objects.oldest_first())
+        places = self._objects.oldest_first()
         score = self._score(places, np.minimum(self._objects.sightings[places], _MOST_FRAMES))
         self.score = (
             max(score, self._score(places, np.ones_like(places))) if self.drifted else score
         )
         self.drifted = self.score > (_ENDS_UNDER if self.drifted else 1)
-
-    def _of_this_scene(self, places: np.ndarray) -> np.ndarray:
-        """Without the objects that have left, if they are clearly unlike those in view.
-
-        Where the same objects stay in view, no new ones would ever push them out of the window.
-        """
-        in_view = self._objects.in_view(places)
-        here, left = places[in_view], places[~in_view]
-        staying = np.count_nonzero(self._objects.sightings[here] >= _STAYS)
-        if staying < _LEAST_OBJECTS or not len(left):
-            return places
-        gap = np.abs(self._oddness[here].mean(axis=0) - self._oddness[left].mean(axis=0)).max()
-        return here if gap > _SCENE_ERRORS * math.sqrt(1 / len(here) + 1 / len(left)) else places
 
     def _score(self, places: np.ndarray, frames: np.ndarray) -> float:
         """Chance lies in the draw of these objects, and in that of each class's calibration images.

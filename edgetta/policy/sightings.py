@@ -13,7 +13,9 @@ import numpy as np
 
 from edgetta.imaging.change import SKETCH, difference
 
-WINDOW = 100
+WINDOW, LEAST_OBJECTS = 100, 20
+_IN_VIEW = WINDOW  # frames or boxes, since an object that is still there was last seen
+_SETTLED = 500  # frames or boxes with no new object
 # A frame's change of features and of pixels, as shares of these, must add up to under 1.
 _OTHER_FEATURES = 0.7  # of the squared distance between two unrelated frames that are as odd
 _OTHER_PIXELS = 1.4  # as `imaging.change` measures them
@@ -33,17 +35,22 @@ class RecentObjects:
         self._lengths, self._squares, self._costs = np.zeros((3, WINDOW))
         self.sightings, self._last_seen = np.zeros((2, WINDOW), int)
         self.count = self._frames = 0  # of all objects and all frames so far
+        self._last_new = self._forgotten_until = 0  # as values of `_frames`
 
     def oldest_first(self) -> np.ndarray:
-        return np.arange(max(0, self.count - WINDOW), self.count) % WINDOW
-
-    def in_view(self, places: np.ndarray) -> np.ndarray:
-        """Which of these objects are among the last `WINDOW` frames."""
-        return self._last_seen[places] > self._frames - WINDOW
+        places = np.arange(max(0, self.count - WINDOW), self.count) % WINDOW
+        return places[self._last_seen[places] > self._forgotten_until]
 
     def may_have_split(self, places: np.ndarray) -> np.ndarray:
         """Which of these objects moved and then left, and so may have gone on at another place."""
-        return (self._costs[places] > 0) & ~self.in_view(places)
+        return (self._costs[places] > 0) & (self._last_seen[places] <= self._frames - _IN_VIEW)
+
+    def forget_if_settled(self) -> None:
+        """Where many objects stay in view and no new ones come, nothing else pushes out the old."""
+        if self._frames - self._last_new > _SETTLED:
+            until = self._frames - _IN_VIEW
+            if np.count_nonzero(self._last_seen > until) >= LEAST_OBJECTS:
+                self._forgotten_until = until
 
     def add(self, point: np.ndarray, square: float, copy_within: float, sketch: np.ndarray) -> int:
         """The place of a frame's object.
@@ -57,7 +64,7 @@ class RecentObjects:
         at = self._follow(apart, square, copy_within, sketch)
         if at is None:
             at, self.count = self.count % WINDOW, self.count + 1
-            self.sightings[at] = self._costs[at] = 0
+            self.sightings[at], self._costs[at], self._last_new = 0, 0, self._frames
         self._points[at], self._lengths[at] = point, length
         self._squares[at], self._sketches[at] = square, sketch
         self._frames += 1

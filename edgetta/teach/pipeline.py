@@ -33,7 +33,7 @@ from edgetta.teach.refit import Refitted, balanced, finished, with_new_gates
 from edgetta.teach.result import Lesson
 from edgetta.text import some
 
-_CAUTIONS = 1, 10  # the penalty's factor at each try
+_CAUTIONS = 1, 10, 100  # the penalty's factor at each try
 
 
 class _Try(NamedTuple):

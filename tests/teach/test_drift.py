@@ -225,3 +225,68 @@ def test_a_reference_with_no_leads_and_no_colours_still_watches(tmp_path):
         assert max(scores(classifier, CLEAN[:200])) < 1
         classifier.predict_batch(pixels(3.0 * CLEAN[:200] - 256))
         assert classifier.stats().drifted
+
+
+def tray(classifier, objects):
+    """One frame with a box for each object, and some sensor noise."""
+    frame = np.hstack(objects)
+    frame = pixels(
+        frame + np.random.default_rng(classifier.stats().frames).normal(0, 1, frame.shape)
+    )
+    rois = [(16 * at, 0, 16, 16) for at in range(len(objects))]
+    classifier.predict_batch(frame, rois=rois, box_format="xywh")
+    return classifier.stats().drifted
+
+
+@pytest.mark.parametrize("steps", [1, 20])
+def test_the_alarm_begins_and_ends_on_objects_that_stay_in_view(original, steps):
+    clean = CLEAN[:40].astype(float)
+    shares = np.minimum(1, np.arange(1, 80) / steps)
+    with original.load(max_passes=1) as classifier:
+        assert not any(tray(classifier, clean) for _ in range(40))
+        dull = [tray(classifier, clean + 0.7 * share * (127.5 - clean)) for share in shares]
+        again = [tray(classifier, clean + 0.7 * (1 - share) * (127.5 - clean)) for share in shares]
+    assert dull[-1] and dull == sorted(dull)
+    assert not again[-1] and again == sorted(again, reverse=True)
+
+
+def test_usual_objects_that_stay_in_view_end_the_alarm(original):
+    with original.load(max_passes=1) as classifier:
+        classifier.predict_batch(CHANGED)
+        drifted = [tray(classifier, CLEAN[:20]) for _ in range(40)]
+        assert drifted[0] and not drifted[-1]
+        assert not tray(classifier, CLEAN[:21])
+
+
+def test_a_few_odd_objects_that_are_hard_to_follow_are_not_drift(original):
+    """Three quarters of the window's places go to them, but only a sixth of the frames."""
+    odd = np.split(new_camera(600, seed=6)[0], 200)
+    with original.load(max_passes=1) as classifier:
+        for clean, three in zip(CLEAN[:100], odd, strict=False):
+            classifier.predict_batch([*[clean] * 16, *three])
+            assert not classifier.stats().drifted
+
+
+def test_a_new_class_leaves_what_is_usual_for_the_others(bundle):
+    """Its photos are so varied that few are recognised, so they are odd for the labels they get."""
+
+    def reference():
+        stored = open_bundle(bundle.path)
+        return stored.arrays(stored.manifest.policies["default"].drift)
+
+    before = reference()
+    varied = np.kron(np.random.default_rng(0).normal(0, 40, (5, 4, 4, 3)), np.ones((4, 4, 1)))
+    bundle.teach((pixels(128 + 5 * templates(1, 16, seed=9) + varied), ["new"] * 5), add=["new"])
+    assert np.mean(reference()["usual"][:4] - before["usual"]) < before["spread"]
+
+
+def test_a_taught_camera_excuses_only_frames_that_look_like_its_own(bundle):
+    def hazy(images):
+        return pixels(127.5 + 0.4 * (images - 127.5) + 12 * templates(1, 16, seed=9))
+
+    images, labels = make_images(80, seed=2)
+    bundle.teach(named(hazy(images), labels))
+    with bundle.load() as classifier:
+        assert max(scores(classifier, [*hazy(CLEAN[:200]), *CLEAN[200:400]])) < 1
+        classifier.predict_batch(pixels(127.5 + 0.4 * (CLEAN[400:] - 127.5)))
+        assert classifier.stats().drifted
