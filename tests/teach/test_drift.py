@@ -290,3 +290,17 @@ def test_a_taught_camera_excuses_only_frames_that_look_like_its_own(bundle):
         assert max(scores(classifier, [*hazy(CLEAN[:200]), *CLEAN[200:400]])) < 1
         classifier.predict_batch(pixels(127.5 + 0.4 * (CLEAN[400:] - 127.5)))
         assert classifier.stats().drifted
+
+
+def test_a_lesson_of_the_hardest_frames_does_not_deafen_the_alarm(bundle):
+    images, labels = make_images(1200, seed=2)
+    with bundle.load(max_passes=1) as classifier:
+        answers = classifier.predict_batch(images)
+    order = np.argsort([p.confidence for p in answers])
+    order = order[np.array([p.index for p in answers])[order] == labels[order]]
+    hardest = np.concatenate([order[labels[order] == label][:5] for label in range(4)])
+    bundle.teach(named(images[hardest], labels[hardest]))
+    with bundle.load() as classifier:
+        assert max(scores(classifier, CLEAN[:300])) < 1
+        classifier.predict_batch(pixels(127.5 + 0.3 * (CLEAN[300:] - 127.5)))
+        assert classifier.stats().drifted

@@ -39,7 +39,6 @@ class _Usual(NamedTuple):
 
     of_classes: np.ndarray
     of_cameras: np.ndarray  # added to that, for the camera that a frame looks most like
-    allowed: float  # how far the oddest camera's own images still lie over those
     spread: float
 
 
@@ -52,7 +51,8 @@ def fit_drift(
 ) -> DriftReference | None:
     """None if there are too few images.
 
-    `cameras` numbers the cameras that the rows come from. None of them is to be drift.
+    `cameras` numbers the cameras that the rows come from, the calibrated one first. None of them is
+    to be drift.
     """
     some = sample(np.arange(len(rows)), _MOST_IMAGES)
     cameras = np.zeros(len(rows), int) if cameras is None else cameras
@@ -73,10 +73,8 @@ def fit_drift(
         others = fold != part
         means, basis, known = fit_classes(features[others], truth[others], classes)
         squares, gaps = distances(labels, features, means, basis)
-        held, error = (
-            ~others & known[labels],
-            error_of_means(samples[others], truth[others], classes),
-        )
+        held = ~others & known[labels]
+        error = error_of_means(samples[others], truth[others], classes)
         logs[held] = (np.log(squares) - error[labels])[held]
         like[held] = likeliest_camera(gaps[held], _tell_apart(gaps, cameras, others, len(basis)))
     scored = np.isfinite(logs)
@@ -86,10 +84,8 @@ def fit_drift(
     weights = _tell_apart(distances(labels, features, means, basis)[1], cameras, scored, len(basis))
     doubt = 1 / (samples_of_each(samples[scored], labels[scored], classes) + _PRIOR_IMAGES)
     kinds = labels[scored], like[scored], cameras[scored], len(weights), doubt
-    distance, lag = (
-        _usual(logs[scored], *kinds),
-        _usual(-lead[scored], *kinds),
-    )  # a small lead is odd
+    distance = _usual(logs[scored], *kinds)
+    lag = _usual(-lead[scored], *kinds)  # a small lead is odd
     usual = distance.of_classes + error_of_means(samples, truth, classes)
     spreads = np.maximum([distance.spread, lag.spread], _LEAST_SPREAD * np.array([1, lead.mean()]))
     spreads = np.maximum(spreads, 1e-12)
@@ -98,11 +94,11 @@ def fit_drift(
         means,
         basis,
         known,
-        usual + distance.allowed,
+        usual,
         doubt,
         np.array(spreads[0]),
         _COPY * np.exp(usual),
-        -(lag.of_classes + lag.allowed),
+        -lag.of_classes,
         np.array(spreads[1]),
         weights,
         of_cameras,
@@ -110,11 +106,17 @@ def fit_drift(
 
 
 def _tell_apart(gaps: np.ndarray, cameras: np.ndarray, rows: np.ndarray, rank: int) -> np.ndarray:
-    """`DriftReference.cameras`, by which the one with the nearest mean gap is the likeliest."""
-    owns = (rows & (cameras == each) for each in range(cameras.max() + 1))
-    centres = np.array([gaps[own].sum(axis=0) / max(1, own.sum()) for own in owns])
-    weights = centres * np.repeat([1, -1], [gaps.shape[1] - rank, rank])
-    return np.column_stack([weights, -0.5 * np.einsum("cf,cf->c", weights, centres)])
+    """`DriftReference.cameras`, by which the one with the nearest mean gap is the likeliest.
+
+    The mean of a few images seems further from every frame than it is, which is made up for.
+    """
+    signs, found = np.repeat([1, -1], [gaps.shape[1] - rank, rank]), []
+    for camera in range(cameras.max() + 1):
+        own = gaps[rows & (cameras == camera)]
+        centre = own.sum(axis=0) / max(1, len(own))
+        error = own.var(axis=0, ddof=1) / len(own) if len(own) > 1 else 0
+        found.append([*signs * centre, -0.5 * np.dot(signs, centre**2 - error)])
+    return np.array(found)
 
 
 def _usual(
@@ -125,16 +127,23 @@ def _usual(
     camera_count: int,
     doubt: np.ndarray,
 ) -> _Usual:
-    left = values - values.mean()
-    counts = np.bincount(like, minlength=camera_count) + _PRIOR_IMAGES
-    of_cameras = np.bincount(like, left, camera_count) / counts
-    left = left - of_cameras[like]
+    """The calibrated camera's images stay usual on the mean, whatever the lessons are like.
+
+    People teach the frames that the model found hardest. If those had a say in what is usual for
+    all frames, the alarm would excuse every change that makes frames hard.
+    """
+    old = cameras == cameras.min()
+    mean = values[old].mean()
+    taught = ~old & (like > 0)
+    counts = np.bincount(like[taught], minlength=camera_count) + _PRIOR_IMAGES
+    of_cameras = np.bincount(like[taught], values[taught] - mean, camera_count) / counts
+    of_cameras[0] = -of_cameras[like[old]].sum() / (np.sum(like[old] == 0) + _PRIOR_IMAGES)
+    left = values - mean - of_cameras[like]
+    centred = left - (np.bincount(cameras, left) / np.maximum(1, np.bincount(cameras)))[cameras]
     counts = np.maximum(1, np.bincount(labels, minlength=len(doubt)))
-    of_classes = np.bincount(labels, left, len(doubt)) / counts * (1 - _PRIOR_IMAGES * doubt)
-    left = left - of_classes[labels]
-    oddest = max(left[cameras == each].mean() for each in np.unique(cameras))
-    spread = np.sqrt(np.mean(left**2 / (1 - doubt[labels])))
-    return _Usual(values.mean() + of_classes, of_cameras, max(0, oddest), spread)
+    of_classes = np.bincount(labels, centred, len(doubt)) / counts * (1 - _PRIOR_IMAGES * doubt)
+    spread = np.sqrt(np.mean((left - of_classes[labels]) ** 2 / (1 - doubt[labels])))
+    return _Usual(mean + of_classes, of_cameras, spread)
 
 
 def _sketches(data: LabelledSet, rows: np.ndarray) -> np.ndarray:
