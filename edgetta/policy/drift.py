@@ -15,6 +15,7 @@ sharpness, brightness and colours.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ _ENDS_UNDER = 0.6  # so that a score near 1 does not turn the alarm on and off
 _MOST_FRAMES = 16  # of one object that count: about the last ones, so that it may change
 _MOST_ALIKE = 2  # objects in a row that count as one; the start of drift looks like more
 LEAST_AT_ONCE = 8  # frames; each takes twice as long alone, since a pass empties the CPU's caches
+_MOST_WAITING = 16  # frames, after which they are taken in even if the call has no time to spare
 _MOST_AT_ONCE = 20  # of one call's frames or boxes, which bounds its time
 _MOST_LOGITS = 1024  # that stand in for features, which bounds the reference's size
 _USUAL_QUALITY = np.log([40, 0.5], dtype=np.float32)  # contrast and sharpness
@@ -111,21 +113,29 @@ class DriftMonitor:
         self._calls = 0
         self.score, self.drifted = 0.0, False
 
-    def add(self, first: Outputs, samples_of: Callable[[slice], np.ndarray]) -> None:
+    def add(
+        self,
+        first: Outputs,
+        samples_of: Callable[[slice], np.ndarray],
+        if_time_allows: Callable[[Callable[[], None]], None] = lambda work: work(),
+    ) -> None:
         """Take in the first look at some frames. `samples_of` gives some frames' pixels, in RGB."""
         step = -(-len(first.logits) // _MOST_AT_ONCE)
         some, self._calls = slice(self._calls % step, None, step), self._calls + 1
         beside = first.quality if first.features is None else first.features
         waiting = self._waiting
         waiting += zip(first.logits[some, 0], beside[some, 0], samples_of(some), strict=True)
-        if len(waiting) >= LEAST_AT_ONCE:
-            self._waiting = []
-            logits, beside, samples = map(np.array, zip(*waiting, strict=True))
-            sketches = sketch(samples)
-            features = stand_ins(logits, beside, sketches) if first.features is None else beside
-            self._take_in(logits, features, sketches)
+        take_in = partial(self._take_in, has_features=first.features is not None)
+        if len(waiting) >= _MOST_WAITING:
+            take_in()
+        elif len(waiting) >= LEAST_AT_ONCE:
+            if_time_allows(take_in)
 
-    def _take_in(self, logits: np.ndarray, features: np.ndarray, sketches: np.ndarray) -> None:
+    def _take_in(self, has_features: bool) -> None:
+        waiting, self._waiting = self._waiting, []
+        logits, beside, samples = map(np.array, zip(*waiting, strict=True))
+        sketches = sketch(samples)
+        features = beside if has_features else stand_ins(logits, beside, sketches)
         reference, objects = self._reference, self._objects
         labels, means = logits.argmax(axis=1), reference.means
         features = features[:, : means.shape[1]]  # a reference may lack the last stand-ins

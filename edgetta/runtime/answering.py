@@ -183,7 +183,11 @@ class Answerer:
         self, drift: DriftMonitor, regions: Regions, rows: np.ndarray, first: Outputs
     ) -> None:
         before = drift.drifted
-        drift.add(first, lambda some: self.samples(regions.select(rows[some].tolist())))
+        drift.add(
+            first,
+            lambda some: self.samples(regions.select(rows[some].tolist())),
+            self._admission.if_time_allows,
+        )
         if drift.drifted and not before:
             log.warning(
                 "Drift: these frames do not look like the images that %s was calibrated on, so %s. "

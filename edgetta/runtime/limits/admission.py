@@ -14,6 +14,8 @@ from edgetta.runtime.limits.costs import Clock, Costs
 from edgetta.runtime.limits.governor import Governor
 
 _ROUNDING = 1e-9
+_CHORE_MARGIN = 1.5  # times what it took last
+_CHORE_FADING = 0.95  # each time that it is put off, so that one stall does not do so for ever
 
 
 class Admission:
@@ -32,6 +34,7 @@ class Admission:
         self._max_passes, self._governor = max_passes, governor
         self._due = math.inf
         self._began = self._running = 0.0  # when the running stage began, and its idle seconds
+        self._chore_seconds = 0.0
         self.first_passes_only = self._topping_up = self._ran = False
 
     def begin(self, due: float) -> None:
@@ -98,6 +101,15 @@ class Admission:
         left = self._due - self.settle()
         least = self._most_that_fit(needed, idle_seconds, left, hopeful=True)
         return max(least, self._most_that_fit(wanted, idle_seconds, left))
+
+    def if_time_allows(self, chore: Callable[[], None]) -> None:
+        """For work that can wait for a later call. Its time is not taken for a slow stage's."""
+        if self.seconds_left < _CHORE_MARGIN * self._chore_seconds:
+            self._chore_seconds *= _CHORE_FADING
+            return
+        began = self.settle()
+        chore()
+        self._chore_seconds = self._clock() - began
 
     @property
     def seconds_left(self) -> float:
