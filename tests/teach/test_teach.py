@@ -300,3 +300,18 @@ def test_a_loop_of_links_is_an_image_that_cannot_be_read(original, tmp_path, cap
     options = "--hardest", 1, flag, tmp_path / "out"
     found = run_cli(capsys, "predict", "--engine", original.path, frame, loop, *options)
     assert found.code and "1 of 2 images could not be read" in found.err
+
+
+def test_a_lesson_that_does_harm_twice_is_saved_from_a_third_and_gentler_fit(
+    bundle, lesson, monkeypatch
+):
+    def size_of_correction():
+        stored = open_bundle(bundle.path)
+        return np.linalg.norm(stored.arrays(stored.manifest.main.correction)["weight"])
+
+    bundle.teach(lesson)
+    full, harms = size_of_correction(), iter(["some harm", "less harm", None])
+    bundle.undo()
+    monkeypatch.setattr("edgetta.teach.pipeline.find_harm", lambda *_: next(harms))
+    taught = bundle.teach(lesson)
+    assert taught.new.after > taught.new.before and 0 < size_of_correction() < full
