@@ -14,6 +14,8 @@ SKETCH = 3 * _CELLS**2 + 2  # numbers in one
 _PER_CELL = (SIDE // _CELLS) ** 2
 _SENSOR_NOISE = 4.0  # grey levels: smaller changes of a blank scene mean nothing
 _MOST_OVER_CELLS = 1.4  # or a fine texture's contrast would hide a cut from one forest to another
+_STILL = 0.02  # of the cells' mean squared change: a cell that changes less counts only in part
+_LEAST_MOVED = 0.25  # of the cells, for those to be judged without the others
 _LEAST_SPOT = 12  # grey levels by which a spot must stand out, however clean the camera is
 _ROUNDING = 0.25  # a variance that whole grey levels give a flat picture
 _RANKS = [int(share * (SIDE**2 - 1)) for share in (0.25, 0.75, 0.9, 0.95, 1)]
@@ -39,7 +41,8 @@ def measure_change(before: np.ndarray, after: np.ndarray) -> Change:
     sketches = sketch(np.concatenate([before, after]))
     old, new = sketches[: len(before)], sketches[len(before) :]
     has_faded = new[:, -1] + _ROUNDING < old[:, -1] / 4
-    return Change(difference(old, new), _has_new_spot(before, after), has_faded)
+    amount = np.maximum(difference(old, new), _difference_where_moved(old, new))
+    return Change(amount, _has_new_spot(before, after), has_faded)
 
 
 def as_rgb(samples: np.ndarray, frame: Frame) -> np.ndarray:
@@ -100,6 +103,23 @@ def difference(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     inside, whole = (before[:, -2:] + after[:, -2:]).T / 2
     contrast = np.minimum(whole, _MOST_OVER_CELLS * np.abs(whole - inside)) + _SENSOR_NOISE**2
     return np.sqrt((np.maximum(0, moved - 2 * inside / _PER_CELL) + texture) / contrast)
+
+
+def _difference_where_moved(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """As `difference`, without the cells that stayed still.
+
+    A fixed background or a black bar would add its contrast, and hide that the object is another.
+    """
+    old, new = cell_means(before), cell_means(after)
+    squares = ((old - new) ** 2).mean(1)
+    moved = np.clip(squares / (_STILL * squares.mean(1, keepdims=True) + _ROUNDING), 1e-6, 1)
+    weights, both = moved / moved.sum(1, keepdims=True), np.concatenate([old, new], axis=1)
+    centred = both - np.einsum("npc,nc->np", both, weights)[..., None]
+    variance = np.einsum("npc,npc,nc->n", centred, centred, weights) / both.shape[1]
+    chance = (before[:, -2] + after[:, -2]) / _PER_CELL
+    change = np.maximum(0, (squares * weights).sum(1) - chance)
+    amount = np.sqrt(change / (_MOST_OVER_CELLS * variance + _SENSOR_NOISE**2))
+    return np.where(moved.mean(1) > _LEAST_MOVED, amount, 0)
 
 
 def _has_new_spot(before: np.ndarray, after: np.ndarray) -> np.ndarray:

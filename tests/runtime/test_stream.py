@@ -349,3 +349,16 @@ def test_the_boxes_of_one_picture_are_not_a_track(bundle, tmp_path):
     (tmp_path / "set.csv").write_text("\n".join(["path,label,group,x1,y1,x2,y2", *rows]))
     with pytest.raises(edgetta.EdgettaError, match="needs tracks"):
         bundle.bench(tmp_path / "set.csv", stream=True)
+
+
+def test_a_still_background_does_not_hide_that_the_object_is_another():
+    objects = CLEAR.repeat(3, 1).repeat(3, 2)
+    scenes = np.zeros((len(objects), 64, 64, 3), np.uint8)
+    scenes[:, :, 32:] = 255
+    scenes[:, 8:56, 8:56] = objects
+
+    def amount(frames):
+        samples = sample(Regions([describe_array(frame) for frame in frames]))
+        return np.median(measure_change(samples[:-1], samples[1:]).amount)
+
+    assert amount(scenes) > 0.8 * amount(objects)
