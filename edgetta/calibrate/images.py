@@ -4,14 +4,17 @@ import numpy as np
 
 from edgetta.data.copies import with_copies_grouped
 from edgetta.data.sets import LabelledSet, open_set
+from edgetta.errors import EdgettaError
 from edgetta.imaging.quality import Inspect
 from edgetta.options.calibrate import CalibrateOptions
 from edgetta.policy.looks import Look
 from edgetta.policy.presets import FIRST
 from edgetta.policy.schema import MAIN, SECOND
 from edgetta.replay.bank import Bank, chunks
-from edgetta.replay.leakage import without_training_images
+from edgetta.replay.leakage import seen_before, without_training_images
 from edgetta.runtime.models import LoadedModels
+
+_MOST_TAUGHT = 0.02  # of a promise's images; without so few, the rest are under a point easier
 
 
 def unseen_images(engine: LoadedModels, options: CalibrateOptions) -> LabelledSet:
@@ -19,6 +22,13 @@ def unseen_images(engine: LoadedModels, options: CalibrateOptions) -> LabelledSe
     bundle, manifest = engine.bundle, engine.bundle.manifest
     images = open_set(options.data, manifest.pixel_range, "val", options.split)
     images = images.aligned(manifest.labels, manifest.aliases)
+    taught = seen_before(bundle, manifest.taught_images, images)
+    if taught.mean() > _MOST_TAUGHT and (options.target_accuracy or options.miss_rates(manifest)):
+        raise EdgettaError(
+            f"{taught.sum()} of these {len(images)} images were taught, and cannot count. If they "
+            "were the hardest, a promise that is certified on the rest would not hold.",
+            "Nothing was saved. Give images that no lesson was picked from, such as another day's.",
+        )
     learnt = {
         "the model": (bundle, manifest.training_images),
         "the last layer, by `teach`": (bundle, manifest.taught_images),

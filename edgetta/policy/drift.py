@@ -97,9 +97,9 @@ def distances(
     return np.maximum(squares, 1e-12), np.hstack([gaps, along])
 
 
-def likeliest_camera(gaps: np.ndarray, cameras: np.ndarray) -> np.ndarray:
+def camera_likeness(gaps: np.ndarray, cameras: np.ndarray) -> np.ndarray:
     """`gaps` are from `distances`. A camera has a weight for each of their parts, and a bias."""
-    return (np.einsum("nf,cf->nc", gaps, cameras[:, :-1]) + cameras[:, -1]).argmax(axis=1)
+    return np.einsum("nf,cf->nc", gaps, cameras[:, :-1]) + cameras[:, -1]
 
 
 class DriftMonitor:
@@ -159,7 +159,8 @@ class DriftMonitor:
         if reference.usual_lead is not None:
             found[:, 1] = (reference.usual_lead[labels] - leads(logits)) / reference.lead_spread
         if reference.cameras is not None and reference.usual_of_cameras is not None:
-            found -= reference.usual_of_cameras[likeliest_camera(gaps, reference.cameras)]
+            likeliest = camera_likeness(gaps, reference.cameras).argmax(axis=1)
+            found -= reference.usual_of_cameras[likeliest]
         return found.clip(-MOST_ODD, MOST_ODD)
 
     def _judge(self) -> None:

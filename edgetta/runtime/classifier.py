@@ -159,11 +159,14 @@ class Classifier:
         with closing(pools):
             return answerer.answer_pools(call, pools)
 
-    def hardest(self, frames: Any, count: int, color: str = "rgb") -> list[tuple[int, Prediction]]:
+    def hardest(
+        self, frames: Any, count: int, color: str = "rgb", *, every_class: bool = False
+    ) -> list[tuple[int, Prediction]]:
         """The `count` frames most worth labelling: each one's place in `frames`, and its answer.
 
         They are those that the model doubts most, and they differ from each other. `frames` may be
-        any iterable, such as a generator over a long clip.
+        any iterable, such as a generator over a long clip. With `every_class`, the predicted
+        classes take turns, which makes a better lesson for `teach`.
         """
         if not (isinstance(count, int | np.integer) and 0 < count <= MOST_HARDEST):
             raise EdgettaError(
@@ -182,7 +185,7 @@ class Classifier:
                     answers = answerer.answer(call, pool, range(pool.size), pool.size)
                     yield from zip(answers, self._turns.run(answerer.samples, pool), strict=True)
 
-        found = hardest((Seen(at, *each) for at, each in enumerate(seen())), count)
+        found = hardest((Seen(at, *each) for at, each in enumerate(seen())), count, every_class)
         return [(each.place, each.prediction) for each in found]
 
     def features(

@@ -47,15 +47,14 @@ class Material:
         """A number for the camera of each image that shows what usual frames are like, or else -1.
 
         A lesson of a few classes cannot vouch for its camera. The others may look just like those.
-        But its images of a new class are all that is known of that, so they join the old camera's.
+        Any lesson's images of a new class are all that is known of it, and join the old camera's.
         """
         lesson, labels = self.examples.lesson, self.examples.labels
         calibrated = np.unique(labels[self.own[policy]])
         most = _MOST_LACKING * len(calibrated)
         broad = [each for each in np.unique(lesson) if len(self.lacking(each, policy)) <= most]
-        return np.where(
-            np.isin(lesson, broad), lesson, np.where(np.isin(labels, calibrated), -1, 0)
-        )
+        cameras = np.where(np.isin(lesson, broad), lesson, -1)
+        return np.where(np.isin(labels, calibrated), cameras, 0)
 
 
 def check_teachable(bundle: StoredBundle) -> None:

@@ -83,8 +83,9 @@ def _best_try(teacher: "_Teacher") -> _Try:
         harms.append(found.harm)
     raise EdgettaError(
         f"This lesson would do harm: {harms[0]}.",
-        "Nothing was saved. Check that each image has the right label. If so, the last layer "
-        "cannot learn this alone: run `edgetta finetune` on the old and the new images.",
+        "Nothing was saved. Check that each image has the right label, and add some ordinary ones "
+        "of every class. If that does not help, the last layer cannot learn this alone: run "
+        "`edgetta finetune` on the old and the new images.",
     )
 
 

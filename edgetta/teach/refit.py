@@ -86,7 +86,8 @@ def finished(
     """
     usual = rows[cameras[rows] >= 0]
     policy = replace(policy, usable=fit_usable(recording, policy, usual))
-    drift = fit_drift(recording, policy, usual, cameras[usual])
+    each_once = np.unique(usual)
+    drift = fit_drift(recording, policy, each_once, cameras[each_once])
     tests = tests if drift else []  # no promise is made without an alarm
     if rates := fitted.wanted_max_miss:
         settings = [rows[lesson[rows] == 0], rows[lesson[rows] > 0]]

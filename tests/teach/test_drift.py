@@ -24,6 +24,11 @@ def scores(classifier, frames):
     return [classifier.predict(frame) and classifier.stats().drift for frame in frames]
 
 
+def reference_of(bundle):
+    stored = open_bundle(bundle.path)
+    return stored.arrays(stored.manifest.policies["default"].drift)
+
+
 def test_the_alarm_is_logged_once_as_it_begins_and_once_as_it_ends(original, caplog):
     with original.load() as classifier:
         caplog.clear()
@@ -269,15 +274,10 @@ def test_a_few_odd_objects_that_are_hard_to_follow_are_not_drift(original):
 
 def test_a_new_class_leaves_what_is_usual_for_the_others(bundle):
     """Its photos are so varied that few are recognised, so they are odd for the labels they get."""
-
-    def reference():
-        stored = open_bundle(bundle.path)
-        return stored.arrays(stored.manifest.policies["default"].drift)
-
-    before = reference()
+    before = reference_of(bundle)
     varied = np.kron(np.random.default_rng(0).normal(0, 40, (5, 4, 4, 3)), np.ones((4, 4, 1)))
     bundle.teach((pixels(128 + 5 * templates(1, 16, seed=9) + varied), ["new"] * 5), add=["new"])
-    assert np.mean(reference()["usual"][:4] - before["usual"]) < before["spread"]
+    assert np.mean(reference_of(bundle)["usual"][:4] - before["usual"]) < before["spread"]
 
 
 def test_a_taught_camera_excuses_only_frames_that_look_like_its_own(bundle):
@@ -300,7 +300,16 @@ def test_a_lesson_of_the_hardest_frames_does_not_deafen_the_alarm(bundle):
     order = order[np.array([p.index for p in answers])[order] == labels[order]]
     hardest = np.concatenate([order[labels[order] == label][:5] for label in range(4)])
     bundle.teach(named(images[hardest], labels[hardest]))
+    assert len(reference_of(bundle)["cameras"]) == 1
     with bundle.load() as classifier:
         assert max(scores(classifier, CLEAN[:300])) < 1
         classifier.predict_batch(pixels(127.5 + 0.3 * (CLEAN[300:] - 127.5)))
         assert classifier.stats().drifted
+
+
+def test_a_taught_camera_is_told_from_classes_that_stay_as_they_were(bundle, lesson):
+    before = reference_of(bundle)
+    bundle.teach(lesson)
+    after = reference_of(bundle)
+    assert len(after["cameras"]) == 2
+    np.testing.assert_allclose(after["means"], before["means"], atol=1e-3)

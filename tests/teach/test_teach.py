@@ -315,3 +315,24 @@ def test_a_lesson_that_does_harm_twice_is_saved_from_a_third_and_gentler_fit(
     monkeypatch.setattr("edgetta.teach.pipeline.find_harm", lambda *_: next(harms))
     taught = bundle.teach(lesson)
     assert taught.new.after > taught.new.before and 0 < size_of_correction() < full
+
+
+@pytest.mark.parametrize("promise", [{"target_accuracy": 0.7}, {"max_miss": {"class1": 0.2}}])
+def test_no_promise_is_certified_on_what_a_lesson_left_of_a_day(bundle, promise):
+    images, labels = NEW
+    bundle.teach(named(images[:40], labels[:40]))
+    with pytest.raises(EdgettaError, match="40 of these 600 images were taught"):
+        bundle.calibrate(named(images, labels), name="new", **promise)
+    assert "new" not in bundle.policies
+
+
+def test_a_lesson_is_picked_from_every_class_even_if_one_is_never_hard(original):
+    images, labels = OLD
+    dull = (127.5 + 0.3 * (images - 127.5)).astype(np.uint8)
+    frames = np.where(labels[:, None, None, None] == 0, images, dull)
+    with original.load(max_passes=1) as classifier:
+        plain, in_turn = (
+            np.bincount([p.index for _, p in classifier.hardest(frames, 12, every_class=every)])
+            for every in (False, True)
+        )
+    assert plain[0] == 0 and in_turn[0] == 3 and in_turn.min() >= 2

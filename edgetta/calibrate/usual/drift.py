@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgetta.calibrate.problem import sample
+from edgetta.calibrate.usual.cameras import only_hard, tell_apart
 from edgetta.calibrate.usual.classes import (
     LEAST_SAMPLES,
     error_of_means,
@@ -19,9 +20,9 @@ from edgetta.imaging.frames import describe_array
 from edgetta.imaging.prefetch import prefetch
 from edgetta.policy.drift import (
     DriftReference,
+    camera_likeness,
     distances,
     leads,
-    likeliest_camera,
     needed_outputs,
     stand_ins,
 )
@@ -51,14 +52,16 @@ def fit_drift(
 ) -> DriftReference | None:
     """None if there are too few images.
 
-    `cameras` numbers the cameras that the rows come from, the calibrated one first. None of them is
-    to be drift.
+    `cameras` numbers the cameras that the rows come from, with 0 for the calibrated one. None of
+    them is to be drift.
     """
     some = sample(np.arange(len(rows)), _MOST_IMAGES)
     cameras = np.zeros(len(rows), int) if cameras is None else cameras
     rows, cameras = rows[some], np.unique(cameras[some], return_inverse=True)[1]
     samples, truth, classes = source.data.samples[rows], source.data.labels[rows], source.classes
-    if len(np.unique(samples)) < LEAST_SAMPLES:
+    # A few images of another camera would teach the classes to overlook what tells it apart.
+    old = cameras == 0
+    if len(np.unique(samples[old])) < LEAST_SAMPLES:
         return None
     first = source.outputs(policy.looks[:1], rows, needed_outputs(has_features))
     logits = first.logits[:, 0]
@@ -68,25 +71,28 @@ def fit_drift(
         features = stand_ins(logits, first.quality[:, 0], _sketches(source.data, rows))
     labels, lead = logits.argmax(axis=1), leads(logits)
     fold, logs = deal(samples, truth, [1 / FOLDS] * FOLDS), np.full(len(rows), np.nan)
-    like = np.zeros(len(rows), int)  # the camera that each image looks most like
+    likeness = np.zeros((len(rows), cameras.max() + 1))
     for part in range(FOLDS):
         others = fold != part
-        means, basis, known = fit_classes(features[others], truth[others], classes)
+        means, basis, known = fit_classes(features[others & old], truth[others & old], classes)
         squares, gaps = distances(labels, features, means, basis)
         held = ~others & known[labels]
-        error = error_of_means(samples[others], truth[others], classes)
+        error = error_of_means(samples[others & old], truth[others & old], classes)
         logs[held] = (np.log(squares) - error[labels])[held]
-        like[held] = likeliest_camera(gaps[held], _tell_apart(gaps, cameras, others, len(basis)))
-    scored = np.isfinite(logs)
-    if len(np.unique(samples[scored])) < LEAST_SAMPLES:
+        likeness[held] = camera_likeness(gaps[held], tell_apart(gaps, cameras, others, len(basis)))
+    scored, like = np.isfinite(logs), likeness.argmax(axis=1)
+    if len(np.unique(samples[scored & old])) < LEAST_SAMPLES:
         return None
-    means, basis, known = fit_classes(features, truth, classes)
-    weights = _tell_apart(distances(labels, features, means, basis)[1], cameras, scored, len(basis))
+    if no_cameras := only_hard(likeness[scored], lead[scored], cameras[scored]):
+        kept = ~np.isin(cameras, no_cameras)
+        return fit_drift(source, policy, rows[kept], cameras[kept], has_features)
+    means, basis, known = fit_classes(features[old], truth[old], classes)
+    weights = tell_apart(distances(labels, features, means, basis)[1], cameras, scored, len(basis))
     doubt = 1 / (samples_of_each(samples[scored], labels[scored], classes) + _PRIOR_IMAGES)
     kinds = labels[scored], like[scored], cameras[scored], len(weights), doubt
     distance = _usual(logs[scored], *kinds)
     lag = _usual(-lead[scored], *kinds)  # a small lead is odd
-    usual = distance.of_classes + error_of_means(samples, truth, classes)
+    usual = distance.of_classes + error_of_means(samples[old], truth[old], classes)
     spreads = np.maximum([distance.spread, lag.spread], _LEAST_SPREAD * np.array([1, lead.mean()]))
     spreads = np.maximum(spreads, 1e-12)
     of_cameras = np.column_stack([distance.of_cameras, lag.of_cameras]) / spreads
@@ -105,20 +111,6 @@ def fit_drift(
     )
 
 
-def _tell_apart(gaps: np.ndarray, cameras: np.ndarray, rows: np.ndarray, rank: int) -> np.ndarray:
-    """`DriftReference.cameras`, by which the one with the nearest mean gap is the likeliest.
-
-    The mean of a few images seems further from every frame than it is, which is made up for.
-    """
-    signs, found = np.repeat([1, -1], [gaps.shape[1] - rank, rank]), []
-    for camera in range(cameras.max() + 1):
-        own = gaps[rows & (cameras == camera)]
-        centre = own.sum(axis=0) / max(1, len(own))
-        error = own.var(axis=0, ddof=1) / len(own) if len(own) > 1 else 0
-        found.append([*signs * centre, -0.5 * np.dot(signs, centre**2 - error)])
-    return np.array(found)
-
-
 def _usual(
     values: np.ndarray,
     labels: np.ndarray,
@@ -127,12 +119,8 @@ def _usual(
     camera_count: int,
     doubt: np.ndarray,
 ) -> _Usual:
-    """The calibrated camera's images stay usual on the mean, whatever the lessons are like.
-
-    People teach the frames that the model found hardest. If those had a say in what is usual for
-    all frames, the alarm would excuse every change that makes frames hard.
-    """
-    old = cameras == cameras.min()
+    """The calibrated camera's images stay usual on the mean, however hard the lessons are."""
+    old = cameras == 0
     mean = values[old].mean()
     taught = ~old & (like > 0)
     counts = np.bincount(like[taught], minlength=camera_count) + _PRIOR_IMAGES

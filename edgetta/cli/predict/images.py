@@ -70,7 +70,7 @@ def predict_images(
         print("path\tlabel\tconfidence\tpasses\twhy no more passes")
     with closing(files.images()) as images:
         found = (
-            classifier.hardest(images, hardest)
+            classifier.hardest(images, hardest, every_class=bool(sorted_into))
             if hardest
             else _each(classifier, images, deadline_ms)
         )

@@ -59,7 +59,8 @@ def hardest_of_clip(
 ) -> None:
     """The clip is read twice, so that no frames need be kept."""
     with closing(Clip(path)) as clip:
-        found = dict(classifier.hardest((frame for _, frame in clip.frames()), count, "bgr"))
+        frames = (frame for _, frame in clip.frames())
+        found = dict(classifier.hardest(frames, count, "bgr", every_class=bool(folder)))
     records = []
     with closing(Clip(path)) as again:
         for number, (seconds, frame) in enumerate(islice(again.frames(), max(found) + 1)):
