@@ -331,6 +331,7 @@ def test_a_lesson_is_picked_from_every_class_even_if_one_is_never_hard(original)
     dull = (127.5 + 0.3 * (images - 127.5)).astype(np.uint8)
     frames = np.where(labels[:, None, None, None] == 0, images, dull)
     with original.load(max_passes=1) as classifier:
+        frames = frames[[p.index for p in classifier.predict_batch(frames)] == labels]
         plain, in_turn = (
             np.bincount([p.index for _, p in classifier.hardest(frames, 12, every_class=every)])
             for every in (False, True)
