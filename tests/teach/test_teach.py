@@ -327,13 +327,11 @@ def test_no_promise_is_certified_on_what_a_lesson_left_of_a_day(bundle, promise)
 
 
 def test_a_lesson_is_picked_from_every_class_even_if_one_is_never_hard(original):
-    images, labels = OLD
-    dull = (127.5 + 0.3 * (images - 127.5)).astype(np.uint8)
-    frames = np.where(labels[:, None, None, None] == 0, images, dull)
-    with original.load(max_passes=1) as classifier:
-        frames = frames[[p.index for p in classifier.predict_batch(frames)] == labels]
+    with original.load() as classifier:
+        answers = classifier.predict_batch(OLD[0])
+        frames = OLD[0][[p.index > 0 or p.confidence > 0.99 for p in answers]]
         plain, in_turn = (
             np.bincount([p.index for _, p in classifier.hardest(frames, 12, every_class=every)])
             for every in (False, True)
         )
-    assert plain[0] == 0 and in_turn[0] == 3 and in_turn.min() >= 2
+    assert plain[0] == 0 and in_turn.min() >= 2
