@@ -15,7 +15,7 @@ from edgetta.errors import EdgettaError
 from edgetta.options.calibrate import CalibrateOptions
 from edgetta.policy.answers import Decisions
 from edgetta.policy.checks import Checks
-from edgetta.policy.drift import DriftReference
+from edgetta.policy.drift.monitor import DriftReference
 from edgetta.policy.looks import Look
 from edgetta.policy.schema import SECOND, Policy
 from edgetta.replay.bank import Bank

@@ -12,7 +12,7 @@ from edgetta.errors import EdgettaError
 from edgetta.imaging.views import CropMode, size_name
 from edgetta.policy.checks import Checks
 from edgetta.policy.correction import Correction
-from edgetta.policy.drift import DriftMonitor, DriftReference
+from edgetta.policy.drift.monitor import DriftMonitor, DriftReference
 from edgetta.policy.presets import FIRST, FIXED_VIEWS, SECOND_ALONE, plain_mean
 from edgetta.policy.schema import MAIN, SECOND, Policy, Stage
 from edgetta.text import get_logger, some

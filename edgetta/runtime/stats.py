@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edgetta.bundle.manifest import Fitted
-from edgetta.policy.drift import DriftMonitor
+from edgetta.policy.drift.monitor import DriftMonitor
 from edgetta.runtime.prediction import Prediction
 
 _RECENT = 1000

@@ -20,7 +20,7 @@ from edgetta.data.folds import one_of_each
 from edgetta.errors import EdgettaError
 from edgetta.policy.answers import Decisions
 from edgetta.policy.checks import Checks
-from edgetta.policy.drift import DriftReference
+from edgetta.policy.drift.monitor import DriftReference
 from edgetta.policy.schema import Policy
 from edgetta.teach.recording import Recording
 

@@ -7,7 +7,7 @@ import pytest
 import edgetta
 from edgetta.backends.cpu import CpuBackend
 from edgetta.bundle.read import open_bundle
-from edgetta.policy.drift import DriftMonitor
+from edgetta.policy.drift.monitor import DriftMonitor
 from edgetta.runtime.models import LoadedModels
 from tests.support import make_images, new_camera
 

@@ -1,4 +1,4 @@
-"""Fitting what the drift alarm takes for usual. `policy.drift` explains the measures."""
+"""Fitting what the drift alarm takes for usual. `policy.drift.monitor` explains the measures."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from edgetta.imaging import change
 from edgetta.imaging.boxes import Regions
 from edgetta.imaging.frames import describe_array
 from edgetta.imaging.prefetch import prefetch
-from edgetta.policy.drift import (
+from edgetta.policy.drift.monitor import (
     DriftReference,
     camera_likeness,
     distances,

@@ -23,8 +23,8 @@ import numpy as np
 from edgetta.imaging.change import cell_means, sketch
 from edgetta.imaging.quality import Inspect
 from edgetta.policy.checks import log_quality, unit_length
+from edgetta.policy.drift.sightings import LEAST_OBJECTS, WINDOW, RecentObjects
 from edgetta.policy.looks import Outputs
-from edgetta.policy.sightings import LEAST_OBJECTS, WINDOW, RecentObjects
 
 MOST_ODD = 2.0  # in standard deviations, so that a few wild frames cannot sound the alarm
 _STANDARD_ERRORS = 4.5

@@ -1,0 +1,1 @@
+"""The drift alarm: `monitor` scores the recent objects, which `sightings` tells apart."""
