@@ -313,3 +313,14 @@ def test_a_taught_camera_is_told_from_classes_that_stay_as_they_were(bundle, les
     after = reference_of(bundle)
     assert len(after["cameras"]) == 2
     np.testing.assert_allclose(after["means"], before["means"], atol=1e-3)
+
+
+def test_a_run_of_the_class_that_a_taught_camera_changes_most_is_not_drift(bundle):
+    def seen(images, labels):
+        strength = np.where(labels == 0, 22, 12)[:, None, None, None]
+        return pixels(images + strength * templates(1, 16, seed=9))
+
+    images, labels = make_images(20, seed=2)
+    bundle.teach(named(seen(images, labels), labels))
+    with bundle.load() as classifier:
+        assert max(scores(classifier, seen(CLEAN, LABELS)[np.argsort(LABELS)])) < 1

@@ -28,6 +28,7 @@ from edgetta.policy.looks import Outputs
 
 MOST_ODD = 2.0  # in standard deviations, so that a few wild frames cannot sound the alarm
 _STANDARD_ERRORS = 4.5
+_TAUGHT_DOUBT = 0.1  # added to `doubt` under a taught camera, which changes some classes more
 _ENDS_UNDER = 0.6  # so that a score near 1 does not turn the alarm on and off
 _MOST_FRAMES = 16  # of one object that count: about the last ones, so that it may change
 _MOST_ALIKE = 2  # objects in a row that count as one; the start of drift looks like more
@@ -107,7 +108,7 @@ class DriftMonitor:
         self._reference, self._objects = reference, RecentObjects(reference.basis)
         along = reference.means @ reference.basis.T
         self._centres = np.hstack([reference.means, along]).astype(float)
-        self._labels = np.zeros(WINDOW, int)
+        self._labels, self._cameras = np.zeros((2, WINDOW), int)
         self._oddness = np.zeros((WINDOW, 2))  # each object's recent mean of each measure
         self._waiting: list[tuple[np.ndarray, ...]] = []
         self._calls = 0
@@ -140,27 +141,29 @@ class DriftMonitor:
         labels, means = logits.argmax(axis=1), reference.means
         features = features[:, : means.shape[1]]  # a reference may lack the last stand-ins
         squares, gaps = distances(labels, features, means, reference.basis)
-        oddness = self._measures(labels, squares, gaps, logits)
+        cameras = np.zeros(len(labels), int)
+        if reference.cameras is not None:
+            cameras = camera_likeness(gaps, reference.cameras).argmax(axis=1)
+        oddness = self._measures(labels, squares, cameras, logits)
         points, within = gaps + self._centres[labels], reference.copy_within[labels]
         for row in np.flatnonzero(reference.known[labels]).tolist():
             at = objects.add(points[row], squares[row], within[row], sketches[row])
             frames = min(objects.sightings[at], _MOST_FRAMES)
-            self._labels[at] = labels[row]
+            self._labels[at], self._cameras[at] = labels[row], cameras[row]
             self._oddness[at] += (oddness[row] - self._oddness[at]) / frames
         objects.forget_if_settled()
         if objects.count >= LEAST_OBJECTS:
             self._judge()
 
     def _measures(
-        self, labels: np.ndarray, squares: np.ndarray, gaps: np.ndarray, logits: np.ndarray
+        self, labels: np.ndarray, squares: np.ndarray, cameras: np.ndarray, logits: np.ndarray
     ) -> np.ndarray:
         reference, found = self._reference, np.zeros((len(labels), 2))
         found[:, 0] = (np.log(squares) - reference.usual[labels]) / reference.spread
         if reference.usual_lead is not None:
             found[:, 1] = (reference.usual_lead[labels] - leads(logits)) / reference.lead_spread
-        if reference.cameras is not None and reference.usual_of_cameras is not None:
-            likeliest = camera_likeness(gaps, reference.cameras).argmax(axis=1)
-            found -= reference.usual_of_cameras[likeliest]
+        if reference.usual_of_cameras is not None:
+            found -= reference.usual_of_cameras[cameras]
         return found.clip(-MOST_ODD, MOST_ODD)
 
     def _judge(self) -> None:
@@ -185,6 +188,8 @@ class DriftMonitor:
         moving = independent + frames[self._objects.may_have_split(places)].sum()
         by_class = np.bincount(self._labels[places], weights)
         of_classes = np.dot(by_class**2, self._reference.doubt[: len(by_class)])
+        taught = np.bincount(self._labels[places], weights * (self._cameras[places] > 0))
+        of_classes += _TAUGHT_DOUBT * np.dot(taught, taught)
         scores = []
         for oddness in self._oddness[places].T:
             total = float(np.dot(weights, oddness))
