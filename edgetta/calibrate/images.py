@@ -14,7 +14,7 @@ from edgetta.replay.bank import Bank, chunks
 from edgetta.replay.leakage import seen_before, without_training_images
 from edgetta.runtime.models import LoadedModels
 
-_MOST_TAUGHT = 0.02  # of a promise's images; without so few, the rest are under a point easier
+_MOST_TAUGHT = 0.02  # of a promise's images; leaving out so few hardly flatters the rest
 
 
 def unseen_images(engine: LoadedModels, options: CalibrateOptions) -> LabelledSet:
