@@ -22,7 +22,8 @@ from edgetta.imaging.change import sample
 from edgetta.imaging.files import read_image
 from edgetta.imaging.frames import describe_array
 from edgetta.imaging.quality import Inspect
-from edgetta.policy.drift.monitor import LEAST_AT_ONCE, DriftMonitor, DriftReference
+from edgetta.policy.drift.monitor import LEAST_AT_ONCE, DriftMonitor
+from edgetta.policy.drift.reference import DriftReference
 from edgetta.policy.looks import Outputs
 from edgetta.replay.bank import Bank
 

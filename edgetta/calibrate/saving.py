@@ -10,12 +10,12 @@ from edgetta.bundle.policies import with_policies
 from edgetta.bundle.second import copy_of, with_second
 from edgetta.bundle.write import add_file, amend, to_npz
 from edgetta.calibrate.usual.classes import LEAST_SAMPLES
-from edgetta.calibrate.usual.drift import fit_drift
+from edgetta.calibrate.usual.drift import SAMPLES_OF_A_CLASS, can_guard_a_promise, fit_drift
 from edgetta.errors import EdgettaError
 from edgetta.options.calibrate import CalibrateOptions
 from edgetta.policy.answers import Decisions
 from edgetta.policy.checks import Checks
-from edgetta.policy.drift.monitor import DriftReference
+from edgetta.policy.drift.reference import DriftReference
 from edgetta.policy.looks import Look
 from edgetta.policy.schema import SECOND, Policy
 from edgetta.replay.bank import Bank
@@ -23,8 +23,6 @@ from edgetta.replay.examples import Examples, evenly, most_examples, record
 from edgetta.text import get_logger
 
 log = get_logger(__name__)
-
-_KEPT_OF_A_CLASS = 2
 
 
 def fitted_fields(
@@ -63,12 +61,13 @@ def save_policy(
     digests = b"".join(sorted({bank.data.digests[row] for row in used}))
     has_features = [bank.engine.has_features(model) for model in policy.models]
     drift = fit_drift(bank, policy, bank.rows, has_features=has_features[0])
-    if not drift and (policy.target_accuracy or policy.max_miss):
+    has_promise = policy.target_accuracy or policy.max_miss
+    if has_promise and not (drift and can_guard_a_promise(bank.data, bank.rows)):
         raise EdgettaError(
             "These images are too few for a drift alarm, so the policy could not notice frames "
             "that its promise does not hold for.",
             f"Give at least {LEAST_SAMPLES} independent images that are not their class's only "
-            "one, or ask for no promise.",
+            f"one, and a mean of {SAMPLES_OF_A_CLASS} of each class. Or ask for no promise.",
         )
     examples = _examples(bank, policy, fitted_rows, seen) if all(has_features) else None
     fitted = Fitted(
@@ -107,7 +106,7 @@ def _examples(bank: Bank, policy: Policy, fitted_rows: np.ndarray, seen: Decisio
     has_promise = bool(policy.target_accuracy or policy.max_miss)
     shares = [1.0] * len(policy.stages) if has_promise else seen.shares(policy)
     mean_looks = np.dot(shares, [len(stage.views) for stage in policy.stages]) + len(models) - 1
-    most = most_examples(bank.engine.bundle.manifest, models, mean_looks, _KEPT_OF_A_CLASS)
+    most = most_examples(bank.engine.bundle.manifest, models, mean_looks, SAMPLES_OF_A_CLASS)
     rows = evenly(bank.data.labels, most)
     last, looks = bank.replay(policy, rows).stage, dict[Look, np.ndarray]()
     for at, stage in enumerate(policy.stages):

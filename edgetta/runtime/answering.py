@@ -13,7 +13,8 @@ from edgetta.imaging.change import as_rgb
 from edgetta.imaging.quality import Inspect
 from edgetta.policy.answers import DRIFT, Decisions
 from edgetta.policy.decide import decide
-from edgetta.policy.drift.monitor import DriftMonitor, needed_outputs
+from edgetta.policy.drift.monitor import DriftMonitor
+from edgetta.policy.drift.stand_ins import needed_outputs
 from edgetta.policy.looks import Look, Outputs
 from edgetta.runtime.driver import drive
 from edgetta.runtime.inputs import InputReader, limit

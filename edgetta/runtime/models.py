@@ -12,7 +12,8 @@ from edgetta.errors import EdgettaError
 from edgetta.imaging.views import CropMode, size_name
 from edgetta.policy.checks import Checks
 from edgetta.policy.correction import Correction
-from edgetta.policy.drift.monitor import DriftMonitor, DriftReference
+from edgetta.policy.drift.monitor import DriftMonitor
+from edgetta.policy.drift.reference import DriftReference
 from edgetta.policy.presets import FIRST, FIXED_VIEWS, SECOND_ALONE, plain_mean
 from edgetta.policy.schema import MAIN, SECOND, Policy, Stage
 from edgetta.text import get_logger, some
@@ -91,7 +92,7 @@ class LoadedModels:
 
     def drift_monitor(self, fitted: Fitted | None) -> DriftMonitor | None:
         if fitted and fitted.drift:
-            return DriftMonitor(DriftReference(**self.bundle.arrays(fitted.drift)))
+            return DriftMonitor(DriftReference.from_stored(self.bundle.arrays(fitted.drift)))
         return None
 
     def policy(self, name: str | None) -> tuple[Policy, Fitted | None]:

@@ -13,14 +13,14 @@ from edgetta.calibrate.max_miss import with_max_miss
 from edgetta.calibrate.problem import Problem
 from edgetta.calibrate.staged.candidates import Candidates
 from edgetta.calibrate.staged.stages import retuned
-from edgetta.calibrate.usual.drift import fit_drift
+from edgetta.calibrate.usual.drift import can_guard_a_promise, fit_drift
 from edgetta.calibrate.usual.unknown import fit_checks
 from edgetta.calibrate.usual.usable import fit_usable
 from edgetta.data.folds import one_of_each
 from edgetta.errors import EdgettaError
 from edgetta.policy.answers import Decisions
 from edgetta.policy.checks import Checks
-from edgetta.policy.drift.monitor import DriftReference
+from edgetta.policy.drift.reference import DriftReference
 from edgetta.policy.schema import Policy
 from edgetta.teach.recording import Recording
 
@@ -88,7 +88,8 @@ def finished(
     policy = replace(policy, usable=fit_usable(recording, policy, usual))
     each_once = np.unique(usual)
     drift = fit_drift(recording, policy, each_once, cameras[each_once])
-    tests = tests if drift else []  # no promise is made without an alarm
+    if not (drift and can_guard_a_promise(recording.data, usual[cameras[usual] == 0])):
+        tests = []
     if rates := fitted.wanted_max_miss:
         settings = [rows[lesson[rows] == 0], rows[lesson[rows] > 0]]
         estimate = with_max_miss(policy, rates, recording, settings, None)

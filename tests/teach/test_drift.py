@@ -6,6 +6,7 @@ from msgspec.structs import replace
 import edgetta
 from edgetta.bundle.read import open_bundle
 from edgetta.bundle.write import add_file, amend, to_npz
+from edgetta.policy.drift.reference import DriftReference
 from tests.support import (
     make_bundle,
     make_bundle_with_features,
@@ -128,11 +129,15 @@ def test_dim_light_is_drift_even_if_the_logits_do_not_show_it(tmp_path):
         assert classifier.predict_batch(dull)[-1].reason == "drift"
 
 
-def test_no_promise_is_made_without_an_alarm(tmp_path):
+@pytest.mark.parametrize("of_each", [1, 2])
+def test_no_promise_is_made_without_an_alarm_that_would_hear(tmp_path, of_each):
     bundle = edgetta.Bundle(make_bundle(tmp_path / "bundle", 80))
-    one_of_each = named((128 + 30 * templates(80, 16)).clip(0, 255).astype(np.uint8), np.arange(80))
+    labels = np.arange(80 * of_each) % 80
+    noise = np.random.default_rng(0).normal(0, 20, (len(labels), 16, 16, 3))
+    few = {"images": pixels(128 + 30 * templates(80, 16)[labels] + noise), "labels": labels}
+    few["groups"] = np.arange(len(labels))
     with pytest.raises(edgetta.EdgettaError, match="too few for a drift alarm"):
-        bundle.calibrate(one_of_each, target_accuracy=0.5, policy="temperature")
+        bundle.calibrate(few, target_accuracy=0.5, policy="temperature")
     assert not bundle.policies
 
 
@@ -220,9 +225,8 @@ def test_a_reference_with_no_leads_and_no_colours_still_watches(tmp_path):
     bundle.calibrate(named(*make_images(400)), policy="temperature")
     stored, contents = open_bundle(bundle.path), {}
     fitted = stored.manifest.policies["default"]
-    arrays = {
-        k: v for k, v in stored.arrays(fitted.drift).items() if "lead" not in k and "cam" not in k
-    }
+    arrays = stored.arrays(fitted.drift)
+    arrays = {name: arrays[name] for name in DriftReference._fields[:7]}
     arrays |= {name: arrays[name][:, :7] for name in ("means", "basis")}
     fitted = replace(fitted, drift=add_file(contents, "drift-{}.npz", to_npz(arrays)))
     amend(stored, lambda manifest: replace(manifest, policies={"default": fitted}), contents)
@@ -324,3 +328,23 @@ def test_a_run_of_the_class_that_a_taught_camera_changes_most_is_not_drift(bundl
     bundle.teach(named(seen(images, labels), labels))
     with bundle.load() as classifier:
         assert max(scores(classifier, seen(CLEAN, LABELS)[np.argsort(LABELS)])) < 1
+
+
+def faintly(images, seed):
+    """The same mark on each, too faint for its distance from its class to show."""
+    return pixels(images + 8 * templates(1, 16, seed=seed))
+
+
+def test_a_faint_change_that_all_classes_share_is_drift_even_in_thirty_boxes(original):
+    with original.load(max_passes=1) as classifier:
+        assert not any(tray(classifier, CLEAN[:30]) for _ in range(20))
+        assert [tray(classifier, faintly(CLEAN[:30], 9)) for _ in range(30)][-1]
+
+
+def test_a_lesson_excuses_its_own_faint_change_and_no_other(bundle):
+    images, labels = make_images(80, seed=2)
+    bundle.teach(named(faintly(images, 9), labels))
+    with bundle.load(max_passes=1) as classifier:
+        assert max(scores(classifier, faintly(CLEAN[:200], 9))) < 0.6
+        classifier.predict_batch(faintly(CLEAN[200:400], 11))
+        assert classifier.stats().drifted

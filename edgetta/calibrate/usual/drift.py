@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgetta.calibrate.problem import sample
-from edgetta.calibrate.usual.cameras import only_hard, tell_apart
+from edgetta.calibrate.usual.cameras import only_hard, taught_shifts, tell_apart
 from edgetta.calibrate.usual.classes import (
     LEAST_SAMPLES,
     error_of_means,
@@ -18,14 +18,14 @@ from edgetta.imaging import change
 from edgetta.imaging.boxes import Regions
 from edgetta.imaging.frames import describe_array
 from edgetta.imaging.prefetch import prefetch
-from edgetta.policy.drift.monitor import (
+from edgetta.policy.drift.reference import (
     DriftReference,
     camera_likeness,
     distances,
     leads,
-    needed_outputs,
-    stand_ins,
+    signs_of,
 )
+from edgetta.policy.drift.stand_ins import needed_outputs, stand_ins
 from edgetta.policy.schema import Policy
 from edgetta.replay.bank import Replayer
 
@@ -33,6 +33,9 @@ _MOST_IMAGES = 6000
 _PRIOR_IMAGES = 2  # a class's usual value is pulled toward all classes', as by this many images
 _COPY = 0.35  # of the usual squared distance to a class's mean; two unrelated frames have twice it
 _LEAST_SPREAD = 0.1  # of a distance or a lead, so that a very steady rig may still change a little
+_SLIGHT_SHIFT = 0.15  # over what light that is a quarter dimmer gives
+_SLIGHT_SHIFT_OF_STAND_INS = 0.7  # since they measure the light itself
+SAMPLES_OF_A_CLASS = 3  # on the mean, for a promise; with two, the alarm can miss even heavy noise
 
 
 class _Usual(NamedTuple):
@@ -41,6 +44,12 @@ class _Usual(NamedTuple):
     of_classes: np.ndarray
     of_cameras: np.ndarray  # added to that, for the camera that a frame looks most like
     spread: float
+
+
+def can_guard_a_promise(data: LabelledSet, rows: np.ndarray) -> bool:
+    """Whether each class's mean would be known well enough for the alarm to see a change."""
+    counts = samples_of_each(data.samples[rows], data.labels[rows], len(data.classes))
+    return bool(counts[counts > 0].mean() >= SAMPLES_OF_A_CLASS)
 
 
 def fit_drift(
@@ -79,15 +88,18 @@ def fit_drift(
         held = ~others & known[labels]
         error = error_of_means(samples[others & old], truth[others & old], classes)
         logs[held] = (np.log(squares) - error[labels])[held]
-        likeness[held] = camera_likeness(gaps[held], tell_apart(gaps, cameras, others, len(basis)))
-    scored, like = np.isfinite(logs), likeness.argmax(axis=1)
+        weights = tell_apart(gaps, cameras, others, signs_of(basis))
+        likeness[held] = camera_likeness(gaps[held], weights)
+    scored = np.isfinite(logs)
     if len(np.unique(samples[scored & old])) < LEAST_SAMPLES:
         return None
-    if no_cameras := only_hard(likeness[scored], lead[scored], cameras[scored]):
-        kept = ~np.isin(cameras, no_cameras)
-        return fit_drift(source, policy, rows[kept], cameras[kept], has_features)
     means, basis, known = fit_classes(features[old], truth[old], classes)
-    weights = tell_apart(distances(labels, features, means, basis)[1], cameras, scored, len(basis))
+    squares, gaps = distances(labels, features, means, basis)
+    shifts = taught_shifts(gaps / np.sqrt(squares[:, None]), cameras, samples, signs_of(basis))
+    real = np.setdiff1d(cameras, only_hard(likeness[scored], lead[scored], cameras[scored]))
+    scored &= np.isin(cameras, real)
+    weights = tell_apart(gaps, cameras, scored, signs_of(basis))[real]
+    like, cameras = likeness[:, real].argmax(axis=1), np.searchsorted(real, cameras)
     doubt = 1 / (samples_of_each(samples[scored], labels[scored], classes) + _PRIOR_IMAGES)
     kinds = labels[scored], like[scored], cameras[scored], len(weights), doubt
     distance = _usual(logs[scored], *kinds)
@@ -108,6 +120,8 @@ def fit_drift(
         np.array(spreads[1]),
         weights,
         of_cameras,
+        np.array(_SLIGHT_SHIFT if has_features else _SLIGHT_SHIFT_OF_STAND_INS),
+        *shifts,
     )
 
 

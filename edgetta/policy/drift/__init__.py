@@ -1,1 +1,1 @@
-"""The drift alarm: `monitor` scores the recent objects, which `sightings` tells apart."""
+"""The drift alarm. `monitor` holds the recent objects to a `reference`, and scores them."""

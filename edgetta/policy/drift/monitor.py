@@ -7,23 +7,21 @@ class, so another mix of classes changes nothing, and in standard deviations. Wh
 added cameras, the same goes for the camera that the frame looks most like.
 
 Each measure's mean over the last 100 different objects is divided by the most that chance would
-explain. The higher is the score, so a score over 1 is drift. `sightings` tells the objects apart.
-
-Where a model's features are not known, its logits stand in for them, with the picture's contrast,
-sharpness, brightness and colours.
+explain. `shift` gives a third such figure, for the direction in which they lie. The highest is the
+score, so a score over 1 is drift. `sightings` tells the objects apart.
 """
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from edgetta.imaging.change import cell_means, sketch
-from edgetta.imaging.quality import Inspect
-from edgetta.policy.checks import log_quality, unit_length
+from edgetta.imaging.change import sketch
+from edgetta.policy.drift.reference import DriftReference, camera_likeness, distances, leads
+from edgetta.policy.drift.shift import SharedShift
 from edgetta.policy.drift.sightings import LEAST_OBJECTS, WINDOW, RecentObjects
+from edgetta.policy.drift.stand_ins import stand_ins
 from edgetta.policy.looks import Outputs
 
 MOST_ODD = 2.0  # in standard deviations, so that a few wild frames cannot sound the alarm
@@ -35,77 +33,12 @@ _MOST_ALIKE = 2  # objects in a row that count as one; the start of drift looks 
 LEAST_AT_ONCE = 8  # frames; each takes twice as long alone, since a pass empties the CPU's caches
 _MOST_WAITING = 16  # frames, after which they are taken in even if the call has no time to spare
 _MOST_AT_ONCE = 20  # of one call's frames or boxes, which bounds its time
-_MOST_LOGITS = 1024  # that stand in for features, which bounds the reference's size
-_USUAL_QUALITY = np.log([40, 0.5], dtype=np.float32)  # contrast and sharpness
-_USUAL_BRIGHTNESS, _USUAL_SATURATION = 120, 12  # grey levels
-_DARK = 8  # grey levels, under which a colour is mostly noise
-_PICTURE_WEIGHT, _TINT_WEIGHT = 2, 8  # against all the logits together
-_LENGTH = 25  # well over that of the stand-ins, so that their size still shows at unit length
-
-
-class DriftReference(NamedTuple):
-    """Arrays, as they are stored in the bundle. The first three are as in `Checks`."""
-
-    means: np.ndarray
-    basis: np.ndarray
-    known: np.ndarray
-    usual: np.ndarray  # (classes,): the mean log distance of unseen images that got that label
-    doubt: np.ndarray  # (classes,): the variance of that mean, in `spread` squared
-    spread: np.ndarray  # the standard deviation about it
-    copy_within: np.ndarray  # (classes,): the squared distance at which two frames are one
-    usual_lead: np.ndarray | None = None  # as `usual`; without it, leads are not watched
-    lead_spread: np.ndarray | None = None
-    cameras: np.ndarray | None = None  # a row of weights for each; without it, there is one
-    usual_of_cameras: np.ndarray | None = None  # (cameras, 2): each measure's mean
-
-
-def needed_outputs(has_features: bool, beside: Inspect = Inspect.NOTHING) -> Inspect:
-    return beside.with_features if has_features else Inspect.QUALITY
-
-
-def leads(logits: np.ndarray) -> np.ndarray:
-    best = np.partition(logits, -2, axis=1)
-    return best[:, -1] - best[:, -2]
-
-
-def stand_ins(logits: np.ndarray, quality: np.ndarray, sketches: np.ndarray) -> np.ndarray:
-    """For a model's features. Each argument has a row for each frame."""
-    cells = cell_means(sketches)
-    some = logits[:, :: -(-logits.shape[1] // _MOST_LOGITS)]
-    channels = np.log((cells.mean(axis=2) + _DARK) / _USUAL_BRIGHTNESS)
-    brightness = channels.mean(axis=1, keepdims=True)
-    saturation = np.log((cells.std(axis=1).mean(axis=1, keepdims=True) + 1) / _USUAL_SATURATION)
-    parts = (
-        (some - some.mean(axis=1, keepdims=True)) / math.sqrt(some.shape[1]),
-        _PICTURE_WEIGHT * (log_quality(quality)[:, :2] - _USUAL_QUALITY),
-        np.full((len(some), 1), _LENGTH, np.float32),
-        _PICTURE_WEIGHT * np.hstack([brightness, saturation]),
-        _TINT_WEIGHT * (channels - brightness),
-    )
-    return np.hstack(parts)
-
-
-def distances(
-    labels: np.ndarray, features: np.ndarray, means: np.ndarray, basis: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each frame's squared distance to its label's mean, and its gap from that mean.
-
-    A gap is followed by its parts along `basis`, whose squares count against its length.
-    """
-    gaps = unit_length(features) - means[labels]
-    along = np.einsum("nf,rf->nr", gaps, basis)
-    squares = np.einsum("nf,nf->n", gaps, gaps) - np.einsum("nr,nr->n", along, along)
-    return np.maximum(squares, 1e-12), np.hstack([gaps, along])
-
-
-def camera_likeness(gaps: np.ndarray, cameras: np.ndarray) -> np.ndarray:
-    """`gaps` are from `distances`. A camera has a weight for each of their parts, and a bias."""
-    return np.einsum("nf,cf->nc", gaps, cameras[:, :-1]) + cameras[:, -1]
 
 
 class DriftMonitor:
     def __init__(self, reference: DriftReference) -> None:
         self._reference, self._objects = reference, RecentObjects(reference.basis)
+        self._shift = SharedShift(reference)
         along = reference.means @ reference.basis.T
         self._centres = np.hstack([reference.means, along]).astype(float)
         self._labels, self._cameras = np.zeros((2, WINDOW), int)
@@ -141,16 +74,18 @@ class DriftMonitor:
         labels, means = logits.argmax(axis=1), reference.means
         features = features[:, : means.shape[1]]  # a reference may lack the last stand-ins
         squares, gaps = distances(labels, features, means, reference.basis)
-        cameras = np.zeros(len(labels), int)
-        if reference.cameras is not None:
-            cameras = camera_likeness(gaps, reference.cameras).argmax(axis=1)
+        cameras = camera_likeness(gaps, reference.cameras).argmax(axis=1)
         oddness = self._measures(labels, squares, cameras, logits)
         points, within = gaps + self._centres[labels], reference.copy_within[labels]
-        for row in np.flatnonzero(reference.known[labels]).tolist():
+        rows, places, counts = np.flatnonzero(reference.known[labels]), [], []
+        for row in rows.tolist():
             at = objects.add(points[row], squares[row], within[row], sketches[row])
             frames = min(objects.sightings[at], _MOST_FRAMES)
             self._labels[at], self._cameras[at] = labels[row], cameras[row]
             self._oddness[at] += (oddness[row] - self._oddness[at]) / frames
+            places.append(at)
+            counts.append(frames)
+        self._shift.add(places, counts, gaps[rows] / np.sqrt(squares[rows, None]))
         objects.forget_if_settled()
         if objects.count >= LEAST_OBJECTS:
             self._judge()
@@ -160,11 +95,8 @@ class DriftMonitor:
     ) -> np.ndarray:
         reference, found = self._reference, np.zeros((len(labels), 2))
         found[:, 0] = (np.log(squares) - reference.usual[labels]) / reference.spread
-        if reference.usual_lead is not None:
-            found[:, 1] = (reference.usual_lead[labels] - leads(logits)) / reference.lead_spread
-        if reference.usual_of_cameras is not None:
-            found -= reference.usual_of_cameras[cameras]
-        return found.clip(-MOST_ODD, MOST_ODD)
+        found[:, 1] = (reference.usual_lead[labels] - leads(logits)) / reference.lead_spread
+        return (found - reference.usual_of_cameras[cameras]).clip(-MOST_ODD, MOST_ODD)
 
     def _judge(self) -> None:
         """Odd objects are harder to follow, so each fills more places, with fewer frames in each.
@@ -186,11 +118,12 @@ class DriftMonitor:
         """
         weights, independent = np.sqrt(frames), float(frames.sum())
         moving = independent + frames[self._objects.may_have_split(places)].sum()
-        by_class = np.bincount(self._labels[places], weights)
-        of_classes = np.dot(by_class**2, self._reference.doubt[: len(by_class)])
-        taught = np.bincount(self._labels[places], weights * (self._cameras[places] > 0))
-        of_classes += _TAUGHT_DOUBT * np.dot(taught, taught)
-        scores = []
+        labels, doubt = self._labels[places], self._reference.doubt
+        by_class = np.bincount(labels, weights, len(doubt))
+        taught = np.bincount(labels, weights * (self._cameras[places] > 0), len(doubt))
+        doubt = doubt + _TAUGHT_DOUBT * (taught / np.maximum(1, by_class)) ** 2
+        of_classes = np.dot(by_class**2, doubt)
+        scores = [self._shift.score(places, frames, labels, doubt)]
         for oddness in self._oddness[places].T:
             total = float(np.dot(weights, oddness))
             rest = weights * (oddness - total / weights.sum())

@@ -12,6 +12,7 @@ nothing. Larger steps cost more, and more still if several objects could have ma
 import numpy as np
 
 from edgetta.imaging.change import SKETCH, difference
+from edgetta.policy.drift.reference import signs_of
 
 WINDOW, LEAST_OBJECTS = 100, 20
 _IN_VIEW = WINDOW  # frames or boxes, since an object that is still there was last seen
@@ -28,9 +29,8 @@ class RecentObjects:
     """The last `WINDOW` different objects, each at a place of its own."""
 
     def __init__(self, basis: np.ndarray) -> None:
-        rank, width = basis.shape
-        self._signs = np.repeat([1.0, -1.0], [width, rank])
-        self._points = np.zeros((WINDOW, width + rank))  # float32 would lose a steady rig's steps
+        self._signs = signs_of(basis)
+        self._points = np.zeros((WINDOW, len(self._signs)))  # float32 loses a steady rig's steps
         self._sketches = np.zeros((WINDOW, SKETCH), np.float32)
         self._lengths, self._squares, self._costs = np.zeros((3, WINDOW))
         self.sightings, self._last_seen = np.zeros((2, WINDOW), int)
@@ -55,7 +55,7 @@ class RecentObjects:
     def add(self, point: np.ndarray, square: float, copy_within: float, sketch: np.ndarray) -> int:
         """The place of a frame's object.
 
-        `point` is its features and then their parts along the basis, as in `drift.distances`.
+        `point` is its features and then their parts along the basis, as in `reference.distances`.
         `square` is its squared distance to its class's mean.
         """
         signed = point * self._signs

@@ -1,0 +1,71 @@
+"""What the drift alarm takes for usual, and the measures of one frame that are held to it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from edgetta.policy.checks import unit_length
+
+
+class DriftReference(NamedTuple):
+    """Arrays, as they are stored in the bundle. The first three are as in `Checks`."""
+
+    means: np.ndarray
+    basis: np.ndarray
+    known: np.ndarray
+    usual: np.ndarray  # (classes,): the mean log distance of unseen images that got that label
+    doubt: np.ndarray  # (classes,): the variance of that mean, in `spread` squared
+    spread: np.ndarray  # the standard deviation about it
+    copy_within: np.ndarray  # (classes,): the squared distance at which two frames are one
+    usual_lead: np.ndarray  # as `usual`
+    lead_spread: np.ndarray
+    cameras: np.ndarray  # a row of weights for each
+    usual_of_cameras: np.ndarray  # (cameras, 2): each measure's mean
+    slight_shift: np.ndarray  # a mean cosine that is not drift, in the cosines' standard deviations
+    taught_shifts: np.ndarray  # a row for each lesson: the mean of its gaps, each of unit length
+    taught_left_over: np.ndarray  # the mean cosine that a taught camera may have without those
+
+    @staticmethod
+    def from_stored(arrays: Mapping[str, np.ndarray]) -> "DriftReference":
+        """A measure whose arrays a bundle lacks never sounds the alarm."""
+        parts = len(signs_of(arrays["basis"]))
+        silent = {
+            "usual_lead": np.zeros_like(arrays["usual"]),
+            "lead_spread": np.array(np.inf),
+            "cameras": np.zeros((1, parts + 1)),
+            "usual_of_cameras": np.zeros((1, 2)),
+            "slight_shift": np.array(0.0),
+            "taught_shifts": np.zeros((0, parts), np.float32),
+            "taught_left_over": np.array(np.inf),
+        }
+        return DriftReference(**silent | dict(arrays))
+
+
+def leads(logits: np.ndarray) -> np.ndarray:
+    best = np.partition(logits, -2, axis=1)
+    return best[:, -1] - best[:, -2]
+
+
+def distances(
+    labels: np.ndarray, features: np.ndarray, means: np.ndarray, basis: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's squared distance to its label's mean, and its gap from that mean.
+
+    A gap is followed by its parts along `basis`, whose squares count against its length.
+    """
+    gaps = unit_length(features) - means[labels]
+    along = np.einsum("nf,rf->nr", gaps, basis)
+    squares = np.einsum("nf,nf->n", gaps, gaps) - np.einsum("nr,nr->n", along, along)
+    return np.maximum(squares, 1e-12), np.hstack([gaps, along])
+
+
+def signs_of(basis: np.ndarray) -> np.ndarray:
+    """With which each part of two gaps counts toward their product."""
+    rank, width = basis.shape
+    return np.repeat(np.array([1, -1], np.float32), [width, rank])
+
+
+def camera_likeness(gaps: np.ndarray, cameras: np.ndarray) -> np.ndarray:
+    """`gaps` are from `distances`. A camera has a weight for each of their parts, and a bias."""
+    return np.einsum("nf,cf->nc", gaps, cameras[:, :-1]) + cameras[:, -1]

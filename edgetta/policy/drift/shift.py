@@ -1,0 +1,65 @@
+"""Whether objects of different classes have all moved the same way among the model's features.
+
+Each object lies at some gap from its class's mean. Two gaps of different classes usually point in
+unrelated directions, however odd the objects are. A new camera or light adds one direction to all
+of them, which shows in their cosines long before it shows in their lengths. The directions that
+taught cameras add are taken out first.
+"""
+
+import numpy as np
+
+from edgetta.policy.drift.reference import DriftReference, signs_of
+from edgetta.policy.drift.sightings import WINDOW
+
+_STANDARD_ERRORS = 6
+_OF_ONE_CLASS = 0.03  # the cosine of its objects, since those that get other labels stay alike
+
+
+class SharedShift:
+    """It keeps each object at the place that `RecentObjects` gave it."""
+
+    def __init__(self, reference: DriftReference) -> None:
+        self._reference, self._signs = reference, signs_of(reference.basis)
+        self._taught = reference.taught_shifts * self._signs
+        products = self._taught @ reference.taught_shifts.T
+        self._removal = np.linalg.pinv(products, 1e-6) @ reference.taught_shifts
+        self._directions = np.zeros((WINDOW, len(self._signs)), np.float32)
+        self._cosines = np.zeros((WINDOW, WINDOW), np.float32)
+
+    def add(self, places: list[int], frames: list[int], directions: np.ndarray) -> None:
+        """Each direction, a gap of unit length, joins the mean of that many frames at its place."""
+        along = np.einsum("nf,tf->nt", directions, self._taught)
+        directions = directions - np.einsum("nt,tf->nf", along, self._removal)
+        for at, count, direction in zip(places, frames, directions, strict=True):
+            self._directions[at] += (direction - self._directions[at]) / count
+        cosines = np.einsum("nf,kf->nk", self._directions[places] * self._signs, self._directions)
+        self._cosines[places], self._cosines[:, places] = cosines, cosines.T
+
+    def score(
+        self, places: np.ndarray, weights: np.ndarray, labels: np.ndarray, doubt: np.ndarray
+    ) -> float:
+        """The middle object's mean cosine with those of other classes, over what is not drift.
+
+        `doubt` is each class's. The error of its mean is in the gap of every one of its objects.
+        """
+        if (labels == labels[0]).all():
+            return 0.0
+        by_class, total = np.bincount(labels, weights, len(doubt)), weights.sum()
+        pairs = total**2 - np.dot(by_class, by_class)
+        cosines = self._cosines[places][:, places] * (labels[:, None] != labels)
+        sums, squares = (np.einsum("nk,k->n", each, weights) for each in (cosines, cosines**2))
+        mean, square = np.dot(weights, sums) / pairs, np.dot(weights, squares) / pairs
+        variances = np.bincount(labels, weights**2, len(doubt)) + by_class**2 * doubt
+        error = np.sqrt(2 * (variances.sum() ** 2 - np.dot(variances, variances))) / pairs
+        deviations = self._reference.slight_shift + _STANDARD_ERRORS * error
+        allowed = (
+            deviations * np.sqrt(max(0, square - mean**2))
+            + np.dot((by_class / total) ** 2, doubt + _OF_ONE_CLASS)
+            + self._reference.taught_left_over
+        )
+        return _median(sums / (total - by_class[labels]), weights) / float(allowed)
+
+
+def _median(values: np.ndarray, weights: np.ndarray) -> float:
+    order = np.argsort(values)
+    return float(values[order[np.searchsorted(weights[order].cumsum(), weights.sum() / 2)]])
