@@ -20,11 +20,13 @@ from edgetta.replay.examples import Examples
 from edgetta.replay.logistic import softmax_in_place, solve
 
 _PENALTY = 0.03  # on the summed loss, for features of unit total variance
-_ADDED_PENALTY = 0.3  # a new class has no weights to stay near, and few photos to steady it
 _MOST_WEIGHT = 3  # of a taught image, in old ones. More makes its class swallow its neighbours
 _MOST_LEAD = 2  # of one class's lessons over the middle class's, for the same reason
 _ADDED_PHOTOS = 50  # a new class with fewer weighs more than an old one, to leave it room
 _MOST_ADDED_WEIGHT = 10
+# A fit finds its few photos of a new class far likelier than the next ones. This makes up for it.
+_HEAD_START, _FEW_PHOTOS = 2, 5  # in logits; a class with more photos gets less
+_MOST_LOST = 0.001  # of the fitted images, to that; unseen ones lose several times as many
 _MOVED_WEIGHT = 0.3
 # These bound the time and the memory, where there are many classes.
 _MOST_AXES, _MOST_WEIGHTS, _MOST_OLD_LOGITS = 256, 128_000, 1_500_000
@@ -41,7 +43,7 @@ class _Sightings(NamedTuple):
 
 
 def fit_correction(examples: Examples, model: str, classes: int, caution: float) -> Correction:
-    """`caution` multiplies the penalty."""
+    """`caution` multiplies the old classes' penalty, and divides the new ones' head start."""
     rows = _looks_of(examples, model, classes)
     outputs, is_old = rows.logits.shape[1], examples.lesson[rows.image] == 0
     firsts = rows.take(np.unique(rows.image, return_index=True)[1])
@@ -54,10 +56,26 @@ def fit_correction(examples: Examples, model: str, classes: int, caution: float)
         parts.append(moved)
         targets.append(_targets(examples, before, temperature, classes))
     rows = _Sightings(*map(np.concatenate, zip(*parts, strict=True)))
-    penalties = np.where(np.arange(classes) < outputs, _PENALTY * caution, _ADDED_PENALTY)
+    penalties = _PENALTY * np.where(np.arange(classes) < outputs, caution, 1)
     start = widened(rows.logits, classes) / np.float32(temperature)
-    weight, bias = _regress(rows, start, np.concatenate(targets), penalties, outputs)
+    wanted = np.concatenate(targets)
+    weight, bias = _regress(rows, start, wanted, penalties, outputs)
+    if classes > outputs:
+        logits = start + rows.features @ weight.T + bias
+        photos = np.bincount(examples.labels, minlength=classes)[outputs:]
+        head_start = _HEAD_START / caution * _FEW_PHOTOS / np.maximum(_FEW_PHOTOS, photos)
+        bias[outputs:] += np.minimum(head_start, _room(rows.weight, logits, wanted, outputs))
     return Correction(*((temperature * each).astype(np.float32) for each in (weight, bias)))
+
+
+def _room(weights: np.ndarray, logits: np.ndarray, targets: np.ndarray, outputs: int) -> float:
+    """How far the new classes' logits can rise before the other classes lose right answers."""
+    rows = np.flatnonzero(targets.argmax(axis=1) < outputs)
+    labels = logits[rows, :outputs].argmax(axis=1)
+    leads = logits[rows, labels] - logits[rows, outputs:].max(axis=1)
+    order = np.argsort(leads)
+    lost = (weights[rows] * targets[rows, labels])[order].cumsum() / weights[rows].sum()
+    return max(0.0, float(leads[order[np.argmax(lost > _MOST_LOST)]]))
 
 
 def _looks_of(examples: Examples, model: str, classes: int) -> _Sightings:
