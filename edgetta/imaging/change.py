@@ -14,8 +14,8 @@ SKETCH = 3 * _CELLS**2 + 2  # numbers in one
 _PER_CELL = (SIDE // _CELLS) ** 2
 _SENSOR_NOISE = 4.0  # grey levels: smaller changes of a blank scene mean nothing
 _MOST_OVER_CELLS = 1.4  # or a fine texture's contrast would hide a cut from one forest to another
-_STILL = 0.02  # of the cells' mean squared change: a cell that changes less counts only in part
-_LEAST_MOVED = 0.25  # of the cells, for those to be judged without the others
+_STILL, _RUN = 0.25, 16  # of the usual change: so many pixels in line that change less are still
+_LEAST_MOVING, _MOST_MOVING = 0.25, 0.85  # of the pixels, for those to be judged alone too
 _LEAST_SPOT = 12  # grey levels by which a spot must stand out, however clean the camera is
 _ROUNDING = 0.25  # a variance that whole grey levels give a flat picture
 _RANKS = [int(share * (SIDE**2 - 1)) for share in (0.25, 0.75, 0.9, 0.95, 1)]
@@ -38,11 +38,15 @@ class Change(NamedTuple):
 
 def measure_change(before: np.ndarray, after: np.ndarray) -> Change:
     """Both are samples in RGB."""
-    sketches = sketch(np.concatenate([before, after]))
-    old, new = sketches[: len(before)], sketches[len(before) :]
-    has_faded = new[:, -1] + _ROUNDING < old[:, -1] / 4
-    amount = np.maximum(difference(old, new), _difference_where_moved(old, new))
-    return Change(amount, _has_new_spot(before, after), has_faded)
+    both = np.array([before, after], np.float32)
+    moved = (np.maximum(before, after) - np.minimum(before, after)).max(axis=1)
+    (old, new), parts = _sketches(both), _moving_parts(moved)
+    amount, share = difference(old, new), parts.mean((1, 2))
+    # A fixed background or a black bar adds its contrast, which hides that the object is another.
+    if (some := (share > _LEAST_MOVING) & (share < _MOST_MOVING)).any():
+        alone = difference(*_sketches_of_parts(both[:, some], parts[some]))
+        amount[some] = np.maximum(amount[some], alone)
+    return Change(amount, _has_new_spot(moved), new[:, -1] + _ROUNDING < old[:, -1] / 4)
 
 
 def as_rgb(samples: np.ndarray, frame: Frame) -> np.ndarray:
@@ -78,7 +82,7 @@ def _sample(frame: Frame, boxes: np.ndarray) -> np.ndarray:
 
 def sketch(samples: np.ndarray) -> np.ndarray:
     """A row for each region: its cells' means, the variance inside them, and the whole variance."""
-    step, values = SIDE // _CELLS, samples.astype(np.float32)
+    step, values = SIDE // _CELLS, samples.astype(np.float32, copy=False)
     columns = sum(values[:, :, at::step] for at in range(step))
     means = np.reshape(columns, (len(samples), 3, -1, step)) @ np.full(step, 1 / _PER_CELL, "f")
     square = np.einsum("nchw,nchw->n", values, values) / (3 * SIDE**2)
@@ -105,30 +109,31 @@ def difference(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return np.sqrt((np.maximum(0, moved - 2 * inside / _PER_CELL) + texture) / contrast)
 
 
-def _difference_where_moved(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """As `difference`, without the cells that stayed still.
-
-    A fixed background or a black bar would add its contrast, and hide that the object is another.
-    """
-    old, new = cell_means(before), cell_means(after)
-    squares = ((old - new) ** 2).mean(1)
-    moved = np.clip(squares / (_STILL * squares.mean(1, keepdims=True) + _ROUNDING), 1e-6, 1)
-    weights, both = moved / moved.sum(1, keepdims=True), np.concatenate([old, new], axis=1)
-    centred = both - np.einsum("npc,nc->np", both, weights)[..., None]
-    variance = np.einsum("npc,npc,nc->n", centred, centred, weights) / both.shape[1]
-    chance = (before[:, -2] + after[:, -2]) / _PER_CELL
-    change = np.maximum(0, (squares * weights).sum(1) - chance)
-    amount = np.sqrt(change / (_MOST_OVER_CELLS * variance + _SENSOR_NOISE**2))
-    return np.where(moved.mean(1) > _LEAST_MOVED, amount, 0)
+def _moving_parts(moved: np.ndarray) -> np.ndarray:
+    """(regions, SIDE, SIDE): which pixels are not in a line that has stayed nearly still."""
+    moved, runs = moved.astype(np.float32), SIDE // _RUN
+    down = np.einsum("nrhw->nrw", moved.reshape(-1, runs, _RUN, SIDE)).repeat(_RUN, 1)
+    across = np.einsum("nhrw->nhr", moved.reshape(-1, SIDE, runs, _RUN)).repeat(_RUN, 2)
+    usual = np.sqrt(np.einsum("nhw,nhw->n", moved, moved)) / SIDE
+    return np.minimum(down, across) > _STILL * _RUN * usual[:, None, None]
 
 
-def _has_new_spot(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+def _sketches_of_parts(both: np.ndarray, parts: np.ndarray) -> list[np.ndarray]:
+    """`both` is (2, regions, 3, SIDE, SIDE). All else is given the parts' mean colour."""
+    colour = np.einsum("tnchw,nhw->nc", both, parts) / (2 * parts.sum((1, 2), "f")[:, None])
+    return _sketches(np.where(parts[:, None], both, colour[..., None, None]))
+
+
+def _sketches(both: np.ndarray) -> list[np.ndarray]:
+    return np.split(sketch(both.reshape(-1, *SAMPLES)), 2)
+
+
+def _has_new_spot(moved: np.ndarray) -> np.ndarray:
     """Whether some pixels have moved far more than the others.
 
     Motion moves pixels by amounts of every size, so then a spot must stand far out. Noise moves
     them all about alike, and then a fainter or a larger one shows too.
     """
-    moved = (np.maximum(before, after) - np.minimum(before, after)).max(axis=1)
     ranked = np.sort(moved.reshape(len(moved), -1), kind="stable")
     p25, p75, p90, p95, most = ranked[:, _RANKS].T.astype(int)
     noise = 2 * p25 + 2

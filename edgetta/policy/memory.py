@@ -6,7 +6,8 @@ not a sum, so a hundred copies of a frame are as sure as one. A frame whose labe
 the earlier evidence, in place of joining it, if
 
 - it is very sure, or its label costs more to miss;
-- the picture has jolted or has a new spot, and the frame is fairly sure; or
+- the picture has jolted or has a new spot, and the frame is fairly sure;
+- the picture has changed, and the evidence is of only a frame or two; or
 - no frame has agreed for `max_reuse` + 2 frames, which bounds the time to follow any change.
 """
 
@@ -37,6 +38,7 @@ _LEAST_PROBABILITY = math.exp(-30)  # so that one wild frame is outvoted in time
 _MOST_TRIES = 10  # looks at an object that stays unsure and unchanged, before its answer is reused
 _JOLT = 0.7  # of `cut_above`
 _FAIRLY_SURE_BELOW = 0.5  # in stress
+_LITTLE_EVIDENCE = 2  # in frames; so where each frame shows another object, each stands alone
 _TIE = 0.5  # in log-odds: a lead under this does not change an object's label
 
 
@@ -157,6 +159,7 @@ def _overrules(
         jolted, _FAIRLY_SURE_BELOW, settings.overruled_below
     )
     overrules = sure | change.has_spot | (frame - tracks["agreed"] >= max_reuse + 2)
+    overrules |= (tracks["weight"] <= _LITTLE_EVIDENCE) & (change.amount > settings.reuse_below)
     if policy.costs:
         overrules |= np.take(policy.costs, own.index) > np.take(policy.costs, tracks["label"])
     return disagrees & overrules
