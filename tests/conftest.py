@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +17,22 @@ def data_dir():
     if not os.environ.get("EDGETTA_DATA"):
         pytest.skip("set EDGETTA_DATA to the folder of real images and models")
     return Path(os.environ["EDGETTA_DATA"]).absolute()
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """A fake clock, whose `now` each CPU pass moves on by `pace` seconds."""
+    from edgetta.backends.cpu import CpuBackend
+
+    machine, run = SimpleNamespace(now=0.0, pace=0.001), CpuBackend.run
+
+    def timed(backend, views, rows, *inspect):
+        machine.now += machine.pace * len(views) * len(rows)
+        return run(backend, views, rows, *inspect)
+
+    monkeypatch.setattr(CpuBackend, "run", timed)
+    monkeypatch.setattr("edgetta.runtime.answering.time_batches", lambda *_: {1: 0.001})
+    return machine
 
 
 def pytest_runtest_setup(item):

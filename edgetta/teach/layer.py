@@ -25,7 +25,7 @@ _MOST_LEAD = 2  # of one class's lessons over the middle class's, for the same r
 _ADDED_PHOTOS = 50  # a new class with fewer weighs more than an old one, to leave it room
 _MOST_ADDED_WEIGHT = 10
 # A fit finds its few photos of a new class far likelier than the next ones. This makes up for it.
-_HEAD_START, _FEW_PHOTOS = 2, 5  # in logits; a class with more photos gets less
+_HEAD_START, _FEW_PHOTOS = 1.5, 5  # in logits; a class with more photos gets less
 _MOST_LOST = 0.001  # of the fitted images, to that; unseen ones lose several times as many
 _MOVED_WEIGHT = 0.3
 # These bound the time and the memory, where there are many classes.

@@ -8,7 +8,6 @@ import pytest
 from PIL import Image
 
 import edgetta
-from edgetta.backends.cpu import CpuBackend
 from edgetta.bundle.read import open_bundle
 from edgetta.runtime.models import LoadedModels
 from tests.runtime.test_classifier import FRAMES, assert_same
@@ -138,17 +137,7 @@ def test_a_bad_option_is_named(classifier, option):
         classifier.predict_batch(WIDE, rois=XYWH, **{"box_format": "xywh"} | option)
 
 
-def test_boxes_are_served_in_order_until_the_deadline_and_again_after_a_stall(
-    calibrated, monkeypatch
-):
-    machine, run = SimpleNamespace(now=0.0, pace=0.001), CpuBackend.run
-
-    def timed(backend, views, rows, *inspect):
-        machine.now += machine.pace * len(views) * len(rows)
-        return run(backend, views, rows, *inspect)
-
-    monkeypatch.setattr(CpuBackend, "run", timed)
-    monkeypatch.setattr("edgetta.runtime.answering.time_batches", lambda *_: {1: 0.001})
+def test_boxes_are_served_in_order_until_the_deadline_and_again_after_a_stall(calibrated, machine):
     models = LoadedModels(open_bundle(calibrated), "cpu")
     classifier = edgetta.Classifier(models, deadline_ms=20, clock=lambda: machine.now)
 

@@ -1,11 +1,8 @@
 """The drift alarm under a deadline, on a fake clock: a pass takes 1 ms, and watching takes 3."""
 
-from types import SimpleNamespace
-
 import pytest
 
 import edgetta
-from edgetta.backends.cpu import CpuBackend
 from edgetta.bundle.read import open_bundle
 from edgetta.policy.drift.monitor import DriftMonitor
 from edgetta.runtime.models import LoadedModels
@@ -13,20 +10,14 @@ from tests.support import make_images, new_camera
 
 
 @pytest.fixture
-def load(original, monkeypatch):
-    machine, run, take_in = SimpleNamespace(now=0.0), CpuBackend.run, DriftMonitor._take_in
-
-    def timed_run(backend, views, rows, *inspect):
-        machine.now += 0.001 * len(views) * len(rows)
-        return run(backend, views, rows, *inspect)
+def load(original, machine, monkeypatch):
+    take_in = DriftMonitor._take_in
 
     def timed_take_in(*arguments, **keywords):
         machine.now += 0.003
         take_in(*arguments, **keywords)
 
-    monkeypatch.setattr(CpuBackend, "run", timed_run)
     monkeypatch.setattr(DriftMonitor, "_take_in", timed_take_in)
-    monkeypatch.setattr("edgetta.runtime.answering.time_batches", lambda *_: {1: 0.001})
     models = LoadedModels(open_bundle(original.path), "cpu")
     return lambda **limits: edgetta.Classifier(models, clock=lambda: machine.now, **limits)
 

@@ -47,7 +47,7 @@ def predict(
     ] = None,
     sort_into: Annotated[
         Path | None,
-        Option(metavar="FOLDER", help="Copy those, from every class, into folders to correct."),
+        Option(metavar="FOLDER", help="Copy those into a folder for each class, to correct."),
     ] = None,
     explain: Annotated[
         Path | None, Option(metavar="FOLDER", help="Write a heat map of why, for each image.")
