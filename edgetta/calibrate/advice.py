@@ -30,7 +30,7 @@ def warn_of_weak_data(images: LabelledSet) -> None:
     if absent := [images.classes[index] for index in np.flatnonzero(counts == 0)]:
         log.warning(
             "There are no images of %s, so nothing here holds for those classes, and "
-            "--reject-unknown would take them for unknown objects.",
+            "--reject-unknown may take them for unknown objects.",
             some(absent),
         )
 

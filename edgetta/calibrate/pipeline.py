@@ -14,7 +14,7 @@ from edgetta.calibrate.advice import advise, check_scale, describe_crop, warn_of
 from edgetta.calibrate.fitter import Fitter
 from edgetta.calibrate.images import group_near_copies, unseen_images
 from edgetta.calibrate.max_miss import check_supply, with_max_miss
-from edgetta.calibrate.presets import preset_for
+from edgetta.calibrate.presets import STAGED, preset_for
 from edgetta.calibrate.result import Calibration
 from edgetta.calibrate.saving import save_policy
 from edgetta.calibrate.shares import kept_in_use
@@ -25,10 +25,12 @@ from edgetta.calibrate.unseen import (
     Split,
     Unsplit,
     check_false_alarms,
+    check_gain,
     check_recall,
     for_one_pass,
     split_images,
 )
+from edgetta.calibrate.usual.drift import can_guard_a_promise, too_few_for_an_alarm
 from edgetta.calibrate.usual.unknown import fit_checks
 from edgetta.calibrate.usual.usable import fit_usable
 from edgetta.data.folds import one_of_each
@@ -64,6 +66,8 @@ def calibrate(engine: LoadedModels, options: CalibrateOptions) -> Calibration:
         warn_of_weak_data(images := bank.data)
         one_pass = bank.replay(plain_mean([FIRST]))
         check_above_chance(one_pass.index, images.labels, bank.classes, images.samples)
+        if (options.target_accuracy or miss_rates) and not can_guard_a_promise(images, bank.rows):
+            raise too_few_for_an_alarm()
         split = split_images(images, options, miss_rates)
         if isinstance(split, Unsplit):
             options = for_one_pass(options, bank)
@@ -76,6 +80,9 @@ def calibrate(engine: LoadedModels, options: CalibrateOptions) -> Calibration:
             check_recall(bank, fitter, split, unseen)
         if policy.costs:
             check_false_alarms(bank, policy, split.fitted_rows, seen)
+        affords_one_pass = fitter.budget.limit >= fitter.budget.one_pass
+        if options.policy == STAGED and affords_one_pass and not (policy.costs or policy.priors):
+            check_gain(bank, split, unseen, one_pass)
         check_scale(policy)
         save_policy(bank, split.fitted_rows, policy, checks, seen, options)
     all_truth, kept = images.labels[split.scored_rows], _in_use(bank, fitter)[split.scored_rows]

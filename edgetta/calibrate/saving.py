@@ -9,9 +9,7 @@ from edgetta.bundle.manifest import File, Fitted, Manifest
 from edgetta.bundle.policies import with_policies
 from edgetta.bundle.second import copy_of, with_second
 from edgetta.bundle.write import add_file, amend, to_npz
-from edgetta.calibrate.usual.classes import LEAST_SAMPLES
-from edgetta.calibrate.usual.drift import SAMPLES_OF_A_CLASS, can_guard_a_promise, fit_drift
-from edgetta.errors import EdgettaError
+from edgetta.calibrate.usual.drift import SAMPLES_OF_A_CLASS, fit_drift, too_few_for_an_alarm
 from edgetta.options.calibrate import CalibrateOptions
 from edgetta.policy.answers import Decisions
 from edgetta.policy.checks import Checks
@@ -61,14 +59,8 @@ def save_policy(
     digests = b"".join(sorted({bank.data.digests[row] for row in used}))
     has_features = [bank.engine.has_features(model) for model in policy.models]
     drift = fit_drift(bank, policy, bank.rows, has_features=has_features[0])
-    has_promise = policy.target_accuracy or policy.max_miss
-    if has_promise and not (drift and can_guard_a_promise(bank.data, bank.rows)):
-        raise EdgettaError(
-            "These images are too few for a drift alarm, so the policy could not notice frames "
-            "that its promise does not hold for.",
-            f"Give at least {LEAST_SAMPLES} independent images that are not their class's only "
-            f"one, and a mean of {SAMPLES_OF_A_CLASS} of each class. Or ask for no promise.",
-        )
+    if not drift and (policy.target_accuracy or policy.max_miss):
+        raise too_few_for_an_alarm()
     examples = _examples(bank, policy, fitted_rows, seen) if all(has_features) else None
     fitted = Fitted(
         model_sha256=bundle.manifest.main.graphs["fp32"].sha256,
@@ -93,6 +85,13 @@ def save_policy(
         return with_policies(manifest, {**manifest.policies, name: fitted})
 
     amend(bundle, change, contents)
+    if bundle.manifest.lessons:
+        log.warning(
+            "The lessons are kept, but the drift alarm of policy %r now takes only these images "
+            "for usual. If a taught camera is not among them, give it a policy of its own: "
+            "calibrate on its images, with --name.",
+            name,
+        )
     for flag, lack in dropped.items():
         log.warning(
             "The new policy %r drops the old one's %s, so %s. To keep that, give the flag again.",

@@ -20,10 +20,12 @@ from edgetta.policy.checks import Checks, Inspection
 from edgetta.policy.presets import FIRST
 from edgetta.policy.schema import Policy
 from edgetta.replay.bank import Bank
+from edgetta.replay.metrics import score
 
 # The share of the images that a target is certified on. A policy needs few; checks need more.
 _CERTIFYING, _CERTIFYING_WITH_CHECKS = 0.7, 0.5
 _AMPLE = 2  # times the least that can certify a miss rate
+_MOST_LOSS = 0.01  # of accuracy, beyond what chance explains
 _MOST_FALSE_ALARMS = 0.9  # of ordinary images; a policy that flags more sorts nothing
 
 FittedChecks = tuple[Checks, Inspection] | tuple[None, None]
@@ -152,6 +154,18 @@ def check_recall(bank: Bank, fitter: Fitter, split: Split, unseen: Decisions) ->
             f"images of {bank.engine.bundle.manifest.labels[label]!r} where one full-size pass "
             f"finds {before[label]}.",
             "Nothing was saved. Raise the budget to one pass or more.",
+        )
+
+
+def check_gain(bank: Bank, split: Split, unseen: Decisions, one_pass: Decisions) -> None:
+    """Refuse views that are surely worse than the one plain pass that the budget allows."""
+    rows = split.scored_rows
+    found = score(unseen, bank.data.labels[rows], one_pass.index[rows], bank.data.samples[rows])
+    if found.gain_interval[1] < -_MOST_LOSS:
+        raise EdgettaError(
+            f"The views that were fitted lose {-100 * found.gain:.1f} points against one plain "
+            "pass on held-out images. There were too few images to choose them on.",
+            "Nothing was saved. Add images, or give --policy temperature for one plain pass.",
         )
 
 

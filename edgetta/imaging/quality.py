@@ -26,10 +26,6 @@ class Inspect(IntEnum):
     def __init__(self, bits: int) -> None:
         self.has_quality, self.has_features = bool(bits & 1), bool(bits & 2)
 
-    @property
-    def with_features(self) -> "Inspect":
-        return Inspect.FEATURES_AND_QUALITY if self.has_quality else Inspect.FEATURES
-
 
 def sampling(height: int, width: int) -> tuple[int, int]:
     """The step between the rows that are read, and the distance to a pixel's four neighbours."""

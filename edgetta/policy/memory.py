@@ -7,7 +7,7 @@ the earlier evidence, in place of joining it, if
 
 - it is very sure, or its label costs more to miss;
 - the picture has jolted or has a new spot, and the frame is fairly sure;
-- the picture has changed, and the evidence is of only a frame or two; or
+- the picture has changed, and by more than the object has lately been seen to; or
 - no frame has agreed for `max_reuse` + 2 frames, which bounds the time to follow any change.
 """
 
@@ -38,7 +38,6 @@ _LEAST_PROBABILITY = math.exp(-30)  # so that one wild frame is outvoted in time
 _MOST_TRIES = 10  # looks at an object that stays unsure and unchanged, before its answer is reused
 _JOLT = 0.7  # of `cut_above`
 _FAIRLY_SURE_BELOW = 0.5  # in stress
-_LITTLE_EVIDENCE = 2  # in frames; so where each frame shows another object, each stands alone
 _TIE = 0.5  # in log-odds: a lead under this does not change an object's label
 
 
@@ -53,6 +52,7 @@ def track_type(classes: int) -> np.dtype:
             *((name, np.int32) for name in ("label", "stage", "stop", "reason")),
             *((name, np.float64) for name in ("stress", "novelty")),
             ("weight", np.float64),  # of the evidence, in frames
+            ("moved", np.float64),  # the sum of the changes between those frames, which fades too
             ("temperature", np.float64),  # that turned the evidence into `probs`
             ("looked", np.int64),  # the number of the frame that the model last saw, from 1
             ("agreed", np.int64),  # and of the last one whose own label was this label
@@ -143,6 +143,7 @@ def remember(
         temperature,
     )
     tracks["weight"], tracks["tries"] = np.where(stands_alone, 0, kept + 1), tries
+    tracks["moved"] = np.where(kept > 0, settings.memory * (tracks["moved"] + change.amount), 0)
     tracks["looked"], tracks["agreed"] = frame, np.where(agrees, frame, tracks["agreed"])
     stop = np.where(own.cut_short, own.stop, stop)
     return replace(own, probs=probs, index=label, reason=reason, stop=stop)
@@ -159,7 +160,7 @@ def _overrules(
         jolted, _FAIRLY_SURE_BELOW, settings.overruled_below
     )
     overrules = sure | change.has_spot | (frame - tracks["agreed"] >= max_reuse + 2)
-    overrules |= (tracks["weight"] <= _LITTLE_EVIDENCE) & (change.amount > settings.reuse_below)
+    overrules |= change.amount > np.maximum(settings.reuse_below, tracks["moved"])
     if policy.costs:
         overrules |= np.take(policy.costs, own.index) > np.take(policy.costs, tracks["label"])
     return disagrees & overrules

@@ -176,7 +176,7 @@ class Answerer:
         """`runner.run`, which also puts the first look's outputs among `firsts`."""
         if looks[0] != self._first_look:
             return runner.run(looks, rows, want)
-        want = needed_outputs(self.models.has_features(looks[0].model), want)
+        want = needed_outputs(self.models.has_features(looks[0].model))
         firsts.append((rows, runner.run(looks, rows, want)))
         return firsts[-1][1]
 

@@ -63,7 +63,7 @@ class Runner:
         name, views = looks[0].model, views_of(tuple(looks))
         backend, model = self.upload(name), self._models.models[name][1]
         correction = self._models.correction(name)
-        want = want.with_features if correction else want
+        want = Inspect(want | Inspect.FEATURES) if correction else want
         found = backend.run(views, rows, want)
         classes = model.outputs or len(self._models.bundle.manifest.labels)
         end = found.shape[2] - len(QUALITY) * want.has_quality

@@ -167,7 +167,8 @@ def _sort_out(
     if not len(new := np.flatnonzero(~known)):
         raise EdgettaError(
             f"{bundle.path} has been taught all of these images already.",
-            "Nothing was changed. Add some more.",
+            "Nothing was changed. Add some more. If the alarm has sounded on their camera since "
+            "you calibrated again, you may instead calibrate on its images, with --name.",
         )
     looks = len({(look, policy.fit) for policy in policies for look in policy.looks})
     if len(new) > (most := most_lessons(bundle.manifest, looks)):

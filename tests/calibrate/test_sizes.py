@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 import edgetta
 from edgetta.bundle.read import open_bundle
+from edgetta.calibrate.fitter import Fitter
+from edgetta.calibrate.staged.stages import tempered_mean
 from edgetta.data.sets import open_set
 from edgetta.imaging.views import View
 from edgetta.policy.schema import Policy, Stage
@@ -108,3 +110,19 @@ def test_a_moved_first_view_is_said_in_words():
     assert whole == "Every frame gets a full-width view in place of the plain view."
     with pytest.raises(ValueError, match="several sizes"):
         Policy((Stage((zoom, replace(zoom, size=(8, 8))), (1.0, 1.0)),))
+
+
+def test_views_that_lose_to_an_affordable_plain_pass_are_not_saved(tmp_path, val_set, monkeypatch):
+    def unlucky(fitter, rows):
+        return {fitter.budget.limit: tempered_mean(fitter.problem, rows, (corner,), False)}
+
+    corner, bundle = (
+        View(width=0.5, height=0.5),
+        edgetta.Bundle(make_resizable_bundle(tmp_path / "bundle")),
+    )
+    monkeypatch.setattr(Fitter, "with_neighbours", unlucky)
+    with pytest.raises(edgetta.EdgettaError, match="against one plain pass"):
+        bundle.calibrate(val_set, budget=1, holdout=0.7)
+    assert not bundle.policies
+    bundle.calibrate(val_set, budget=1, policy="temperature")
+    assert bundle.policies == ("default",)

@@ -367,10 +367,11 @@ def test_a_still_background_does_not_hide_that_the_object_is_another():
     assert amount(barred) > 0.9 * amount(objects)
 
 
-def test_a_new_object_in_each_frame_gets_the_label_of_a_still(bundle):
+@pytest.mark.parametrize("frames_of_each", [1, 4])
+def test_each_new_object_gets_the_label_of_a_still(bundle, frames_of_each):
     """They share most of their looks, so none of them is a cut."""
     looks = 6 * templates(4, 16) + 5 * templates(1, 16, seed=9)
-    frames = np.tile(128 + looks, (5, 1, 1, 1)).astype(np.uint8)
+    frames = np.tile(128 + looks, (5, 1, 1, 1)).repeat(frames_of_each, 0).astype(np.uint8)
     with bundle.load() as classifier:
         labels, stream = [p.label for p in classifier.predict_batch(frames)], classifier.stream()
         assert [stream.predict(frame).label for frame in frames] == labels

@@ -348,3 +348,17 @@ def test_a_lesson_excuses_its_own_faint_change_and_no_other(bundle):
         assert max(scores(classifier, faintly(CLEAN[:200], 9))) < 0.6
         classifier.predict_batch(faintly(CLEAN[200:400], 11))
         assert classifier.stats().drifted
+
+
+def test_a_loss_of_sharpness_is_drift_even_if_the_model_cannot_see_it(original):
+    """Its features are the means of cells, which stay as they were."""
+    cells = CLEAN[:100].reshape(-1, 4, 4, 4, 4, 3).mean(axis=(2, 4))
+    with original.load(max_passes=1) as classifier:
+        classifier.predict_batch(pixels(np.kron(cells, np.ones((4, 4, 1))).round()))
+        assert classifier.stats().drifted
+
+
+def test_calibrating_again_says_that_a_taught_camera_is_no_longer_usual(bundle, lesson, caplog):
+    bundle.teach(lesson)
+    bundle.calibrate(named(*make_images(200)), policy="temperature")
+    assert "give it a policy of its own" in caplog.text

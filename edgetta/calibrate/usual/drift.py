@@ -12,8 +12,10 @@ from edgetta.calibrate.usual.classes import (
     fit_classes,
     samples_of_each,
 )
+from edgetta.calibrate.usual.pictures import fit_qualities
 from edgetta.data.folds import FOLDS, deal
 from edgetta.data.sets import LabelledSet
+from edgetta.errors import EdgettaError
 from edgetta.imaging import change
 from edgetta.imaging.boxes import Regions
 from edgetta.imaging.frames import describe_array
@@ -23,6 +25,7 @@ from edgetta.policy.drift.reference import (
     camera_likeness,
     distances,
     leads,
+    quality_excess,
     signs_of,
 )
 from edgetta.policy.drift.stand_ins import needed_outputs, stand_ins
@@ -33,6 +36,7 @@ _MOST_IMAGES = 6000
 _PRIOR_IMAGES = 2  # a class's usual value is pulled toward all classes', as by this many images
 _COPY = 0.35  # of the usual squared distance to a class's mean; two unrelated frames have twice it
 _LEAST_SPREAD = 0.1  # of a distance or a lead, so that a very steady rig may still change a little
+_LEAST_EXCESS_SPREAD = 0.5  # the same, where no picture has any `quality_excess`
 _SLIGHT_SHIFT = 0.15  # over what light that is a quarter dimmer gives
 _SLIGHT_SHIFT_OF_STAND_INS = 0.7  # since they measure the light itself
 SAMPLES_OF_A_CLASS = 3  # on the mean, for a promise; with two, the alarm can miss even heavy noise
@@ -50,6 +54,15 @@ def can_guard_a_promise(data: LabelledSet, rows: np.ndarray) -> bool:
     """Whether each class's mean would be known well enough for the alarm to see a change."""
     counts = samples_of_each(data.samples[rows], data.labels[rows], len(data.classes))
     return bool(counts[counts > 0].mean() >= SAMPLES_OF_A_CLASS)
+
+
+def too_few_for_an_alarm() -> EdgettaError:
+    return EdgettaError(
+        "These images are too few for a drift alarm, so the policy could not notice frames that "
+        "its promise does not hold for.",
+        f"Give at least {LEAST_SAMPLES} independent images that are not their class's only one, "
+        f"and a mean of {SAMPLES_OF_A_CLASS} of each class. Or ask for no promise.",
+    )
 
 
 def fit_drift(
@@ -73,14 +86,14 @@ def fit_drift(
     if len(np.unique(samples[old])) < LEAST_SAMPLES:
         return None
     first = source.outputs(policy.looks[:1], rows, needed_outputs(has_features))
-    logits = first.logits[:, 0]
+    logits, quality = first.logits[:, 0], first.quality[:, 0]
     if has_features:
         features = first.features[:, 0]
     else:
-        features = stand_ins(logits, first.quality[:, 0], _sketches(source.data, rows))
+        features = stand_ins(logits, quality, _sketches(source.data, rows))
     labels, lead = logits.argmax(axis=1), leads(logits)
     fold, logs = deal(samples, truth, [1 / FOLDS] * FOLDS), np.full(len(rows), np.nan)
-    likeness = np.zeros((len(rows), cameras.max() + 1))
+    likeness, excess = np.zeros((len(rows), cameras.max() + 1)), np.zeros(len(rows))
     for part in range(FOLDS):
         others = fold != part
         means, basis, known = fit_classes(features[others & old], truth[others & old], classes)
@@ -90,12 +103,15 @@ def fit_drift(
         logs[held] = (np.log(squares) - error[labels])[held]
         weights = tell_apart(gaps, cameras, others, signs_of(basis))
         likeness[held] = camera_likeness(gaps[held], weights)
+        fitted = fit_qualities(quality[others], truth[others], cameras[others], classes)
+        excess[held] = quality_excess(labels[held], quality[held], *fitted)
     scored = np.isfinite(logs)
     if len(np.unique(samples[scored & old])) < LEAST_SAMPLES:
         return None
     means, basis, known = fit_classes(features[old], truth[old], classes)
     squares, gaps = distances(labels, features, means, basis)
     shifts = taught_shifts(gaps / np.sqrt(squares[:, None]), cameras, samples, signs_of(basis))
+    qualities = fit_qualities(quality, truth, cameras, classes)
     real = np.setdiff1d(cameras, only_hard(likeness[scored], lead[scored], cameras[scored]))
     scored &= np.isin(cameras, real)
     weights = tell_apart(gaps, cameras, scored, signs_of(basis))[real]
@@ -104,6 +120,7 @@ def fit_drift(
     kinds = labels[scored], like[scored], cameras[scored], len(weights), doubt
     distance = _usual(logs[scored], *kinds)
     lag = _usual(-lead[scored], *kinds)  # a small lead is odd
+    picture = _usual(excess[scored], *kinds)
     usual = distance.of_classes + error_of_means(samples[old], truth[old], classes)
     spreads = np.maximum([distance.spread, lag.spread], _LEAST_SPREAD * np.array([1, lead.mean()]))
     spreads = np.maximum(spreads, 1e-12)
@@ -122,6 +139,9 @@ def fit_drift(
         of_cameras,
         np.array(_SLIGHT_SHIFT if has_features else _SLIGHT_SHIFT_OF_STAND_INS),
         *shifts,
+        *qualities,
+        picture.of_classes + max(0, picture.of_cameras.max()),  # under any camera
+        np.array(max(_LEAST_EXCESS_SPREAD, picture.spread)),
     )
 
 

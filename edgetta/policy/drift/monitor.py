@@ -1,24 +1,33 @@
 """Noticing that frames no longer look as the calibration images did.
 
-A frame has two measures. One is the log of the Mahalanobis distance from its features to those of
-its predicted class, as in `checks`. The other is the lead of its best logit over the next, which
-shrinks under changes that move the features little. Each is taken less what is usual for that
-class, so another mix of classes changes nothing, and in standard deviations. Where `teach` has
-added cameras, the same goes for the camera that the frame looks most like.
+A frame has three measures:
+
+- the log of the Mahalanobis distance from its features to its predicted class's, as in `checks`;
+- the lead of its best logit over the next, which shrinks even where the features move little;
+- how far its contrast and sharpness lie from that class's.
+
+Each is taken less what is usual for that class, so another mix of classes changes nothing, and in
+standard deviations. Where `teach` has added cameras, the same goes for the camera that the frame
+looks most like.
 
 Each measure's mean over the last 100 different objects is divided by the most that chance would
-explain. `shift` gives a third such figure, for the direction in which they lie. The highest is the
+explain. `shift` gives a fourth such figure, for the direction in which they lie. The highest is the
 score, so a score over 1 is drift. `sightings` tells the objects apart.
 """
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from edgetta.imaging.change import sketch
-from edgetta.policy.drift.reference import DriftReference, camera_likeness, distances, leads
+from edgetta.policy.drift.reference import (
+    DriftReference,
+    camera_likeness,
+    distances,
+    leads,
+    quality_excess,
+)
 from edgetta.policy.drift.shift import SharedShift
 from edgetta.policy.drift.sightings import LEAST_OBJECTS, WINDOW, RecentObjects
 from edgetta.policy.drift.stand_ins import stand_ins
@@ -42,7 +51,7 @@ class DriftMonitor:
         along = reference.means @ reference.basis.T
         self._centres = np.hstack([reference.means, along]).astype(float)
         self._labels, self._cameras = np.zeros((2, WINDOW), int)
-        self._oddness = np.zeros((WINDOW, 2))  # each object's recent mean of each measure
+        self._oddness = np.zeros((WINDOW, 3))  # each object's recent mean of each measure
         self._waiting: list[tuple[np.ndarray, ...]] = []
         self._calls = 0
         self.score, self.drifted = 0.0, False
@@ -56,26 +65,27 @@ class DriftMonitor:
         """Take in the first look at some frames. `samples_of` gives some frames' pixels, in RGB."""
         step = -(-len(first.logits) // _MOST_AT_ONCE)
         some, self._calls = slice(self._calls % step, None, step), self._calls + 1
-        beside = first.quality if first.features is None else first.features
+        outputs = first.logits, first.quality, first.features
         waiting = self._waiting
-        waiting += zip(first.logits[some, 0], beside[some, 0], samples_of(some), strict=True)
-        take_in = partial(self._take_in, has_features=first.features is not None)
+        waiting += zip(
+            samples_of(some), *(each[some, 0] for each in outputs if each is not None), strict=True
+        )
         if len(waiting) >= _MOST_WAITING:
-            take_in()
+            self._take_in()
         elif len(waiting) >= LEAST_AT_ONCE:
-            if_time_allows(take_in)
+            if_time_allows(self._take_in)
 
-    def _take_in(self, has_features: bool) -> None:
+    def _take_in(self) -> None:
         waiting, self._waiting = self._waiting, []
-        logits, beside, samples = map(np.array, zip(*waiting, strict=True))
+        samples, logits, quality, *own = map(np.array, zip(*waiting, strict=True))
         sketches = sketch(samples)
-        features = beside if has_features else stand_ins(logits, beside, sketches)
+        features = own[0] if own else stand_ins(logits, quality, sketches)
         reference, objects = self._reference, self._objects
         labels, means = logits.argmax(axis=1), reference.means
         features = features[:, : means.shape[1]]  # a reference may lack the last stand-ins
         squares, gaps = distances(labels, features, means, reference.basis)
         cameras = camera_likeness(gaps, reference.cameras).argmax(axis=1)
-        oddness = self._measures(labels, squares, cameras, logits)
+        oddness = self._measures(squares, cameras, logits, quality)
         points, within = gaps + self._centres[labels], reference.copy_within[labels]
         rows, places, counts = np.flatnonzero(reference.known[labels]), [], []
         for row in rows.tolist():
@@ -91,12 +101,19 @@ class DriftMonitor:
             self._judge()
 
     def _measures(
-        self, labels: np.ndarray, squares: np.ndarray, cameras: np.ndarray, logits: np.ndarray
+        self, squares: np.ndarray, cameras: np.ndarray, logits: np.ndarray, quality: np.ndarray
     ) -> np.ndarray:
-        reference, found = self._reference, np.zeros((len(labels), 2))
+        reference, labels, found = (
+            self._reference,
+            logits.argmax(axis=1),
+            np.zeros((len(logits), 3)),
+        )
         found[:, 0] = (np.log(squares) - reference.usual[labels]) / reference.spread
         found[:, 1] = (reference.usual_lead[labels] - leads(logits)) / reference.lead_spread
-        return (found - reference.usual_of_cameras[cameras]).clip(-MOST_ODD, MOST_ODD)
+        found[:, :2] -= reference.usual_of_cameras[cameras]
+        excess = quality_excess(labels, quality, reference.qualities, reference.quality_spread)
+        found[:, 2] = (excess - reference.usual_excess[labels]) / reference.excess_spread
+        return found.clip(-MOST_ODD, MOST_ODD)
 
     def _judge(self) -> None:
         """Odd objects are harder to follow, so each fills more places, with fewer frames in each.

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgetta.policy.checks import unit_length
+from edgetta.policy.checks import log_quality, unit_length
+
+_USUAL_QUALITY = 1.25  # standard deviations, within which a picture is not odd at all
 
 
 class DriftReference(NamedTuple):
@@ -25,19 +27,27 @@ class DriftReference(NamedTuple):
     slight_shift: np.ndarray  # a mean cosine that is not drift, in the cosines' standard deviations
     taught_shifts: np.ndarray  # a row for each lesson: the mean of its gaps, each of unit length
     taught_left_over: np.ndarray  # the mean cosine that a taught camera may have without those
+    qualities: np.ndarray  # (cameras and lessons, classes, 2): mean log contrast and sharpness
+    quality_spread: np.ndarray  # (2,): the standard deviations about those
+    usual_excess: np.ndarray  # as `usual`, for `quality_excess`
+    excess_spread: np.ndarray
 
     @staticmethod
     def from_stored(arrays: Mapping[str, np.ndarray]) -> "DriftReference":
         """A measure whose arrays a bundle lacks never sounds the alarm."""
-        parts = len(signs_of(arrays["basis"]))
+        parts, classes = len(signs_of(arrays["basis"])), len(arrays["usual"])
         silent = {
-            "usual_lead": np.zeros_like(arrays["usual"]),
+            "usual_lead": np.zeros(classes),
             "lead_spread": np.array(np.inf),
             "cameras": np.zeros((1, parts + 1)),
             "usual_of_cameras": np.zeros((1, 2)),
             "slight_shift": np.array(0.0),
             "taught_shifts": np.zeros((0, parts), np.float32),
             "taught_left_over": np.array(np.inf),
+            "qualities": np.zeros((1, classes, 2)),
+            "quality_spread": np.ones(2),
+            "usual_excess": np.zeros(classes),
+            "excess_spread": np.array(np.inf),
         }
         return DriftReference(**silent | dict(arrays))
 
@@ -45,6 +55,18 @@ class DriftReference(NamedTuple):
 def leads(logits: np.ndarray) -> np.ndarray:
     best = np.partition(logits, -2, axis=1)
     return best[:, -1] - best[:, -2]
+
+
+def contrast_and_sharpness(quality: np.ndarray) -> np.ndarray:
+    return log_quality(quality)[:, :2]
+
+
+def quality_excess(
+    labels: np.ndarray, quality: np.ndarray, qualities: np.ndarray, spread: np.ndarray
+) -> np.ndarray:
+    """How far each picture lies past what is usual for its label, under the nearest camera."""
+    gaps = (contrast_and_sharpness(quality) - qualities[:, labels]) / spread
+    return np.maximum(0, np.hypot(gaps[..., 0], gaps[..., 1]).min(axis=0) - _USUAL_QUALITY)
 
 
 def distances(
