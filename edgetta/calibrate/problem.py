@@ -30,7 +30,7 @@ class Problem:
     candidates: Candidates
     costs: tuple[float, ...] = ()  # of missing each class
     samples: np.ndarray | None = None  # as from `LabelledSet.samples`; by default, all differ
-    needs_full_size_first_view: bool = False  # checks will read it
+    needs_full_size_first_view: bool = False  # if the budget allows; checks read it
     model_temperatures: Mapping[str, float] = field(default_factory=dict)
 
     @staticmethod

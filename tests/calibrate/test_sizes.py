@@ -126,3 +126,9 @@ def test_views_that_lose_to_an_affordable_plain_pass_are_not_saved(tmp_path, val
     assert not bundle.policies
     bundle.calibrate(val_set, budget=1, policy="temperature")
     assert bundle.policies == ("default",)
+
+
+def test_few_images_choose_no_small_first_view_where_a_full_one_is_affordable(tmp_path):
+    bundle = edgetta.Bundle(make_resizable_bundle(tmp_path / "bundle"))
+    bundle.calibrate((FRAMES[:100], LABELS[:100]), budget=1)
+    assert not policy_of(bundle.path).looks[0].view.size

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 import edgetta
 from edgetta.bundle.read import open_bundle
 from edgetta.bundle.write import add_file, amend, to_npz
-from edgetta.policy.drift.reference import DriftReference
+from edgetta.calibrate.usual.pictures import fit_qualities
+from edgetta.policy.drift.reference import DriftReference, quality_excess
 from tests.support import (
     make_bundle,
     make_bundle_with_features,
@@ -362,3 +363,22 @@ def test_calibrating_again_says_that_a_taught_camera_is_no_longer_usual(bundle, 
     bundle.teach(lesson)
     bundle.calibrate(named(*make_images(200)), policy="temperature")
     assert "give it a policy of its own" in caplog.text
+
+
+def test_an_empty_belt_between_the_objects_does_not_hide_their_change(bundle):
+    belt = np.random.default_rng(0).normal(70, 2, (520, 16, 16, 3)).astype(np.uint8)
+    bundle.teach((belt[500:], ["empty"] * 20), add="empty")
+    turns = np.concatenate([faintly(CLEAN[:50, None], 9), belt[:500].reshape(50, 10, 16, 16, 3)], 1)
+    with bundle.load(max_passes=1) as classifier:
+        for frames in turns:
+            classifier.predict_batch(frames)
+        assert classifier.stats().drifted
+
+
+def test_a_lesson_of_old_and_new_light_makes_both_usual():
+    random, labels = np.random.default_rng(0), np.arange(260) % 4
+    quality = np.exp(random.normal([3.7, 0, -9], 0.2, (260, 3)))
+    quality[240:, 0] *= 0.3
+    qualities, spread = fit_qualities(quality, labels, (np.arange(260) >= 200).astype(int), 4)
+    excess = quality_excess(labels, quality, qualities, spread)
+    assert excess[:240].mean() < 0.3 and excess[240:].mean() < 0.3

@@ -39,6 +39,8 @@ LEAST_PRICE, MOST_PRICE = 0.0005, 0.3
 """Of a pass. Gates are tried at prices between these, and what gains less is never bought."""
 RISK_OF_SMALL = 0.001
 """A cheap first look must win by this. Its sure mistakes are rare, so a few images hide some."""
+LEAST_IMAGES_FOR_SMALL = 150
+"""Fewer can hide that a cheap first look loses many points. It then needs a budget under a pass."""
 PRICE_OF_A_SECOND = 0.001
 """A policy with a second model must win by this, since that takes memory and time to build."""
 LEAST_ANSWERED_BY_A_SECOND = 0.1

@@ -22,6 +22,7 @@ from edgetta.calibrate.staged.chains import make_chain
 from edgetta.calibrate.staged.constants import (
     COARSE_LAYOUTS,
     COST_EXPONENTS,
+    LEAST_IMAGES_FOR_SMALL,
     SMALLEST_POOL,
     USUAL_EXTRA_PASSES,
     USUAL_POOL,
@@ -46,6 +47,8 @@ def fit_budgets(
     others: Sequence[float] = (),
 ) -> dict[float, Policy]:
     """A policy for the budget, and for each of the `others` that the same survey can serve."""
+    if len(rows) < LEAST_IMAGES_FOR_SMALL:
+        problem = replace(problem, needs_full_size_first_view=True)
     problem, looks = (
         problem.with_model_temperatures(rows),
         usable_looks(problem, budget, keep_label),

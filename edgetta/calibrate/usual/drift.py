@@ -12,7 +12,7 @@ from edgetta.calibrate.usual.classes import (
     fit_classes,
     samples_of_each,
 )
-from edgetta.calibrate.usual.pictures import fit_qualities
+from edgetta.calibrate.usual.pictures import empty_below, fit_qualities
 from edgetta.data.folds import FOLDS, deal
 from edgetta.data.sets import LabelledSet
 from edgetta.errors import EdgettaError
@@ -142,6 +142,7 @@ def fit_drift(
         *qualities,
         picture.of_classes + max(0, picture.of_cameras.max()),  # under any camera
         np.array(max(_LEAST_EXCESS_SPREAD, picture.spread)),
+        empty_below(qualities[0][0], known),
     )
 
 

@@ -87,7 +87,8 @@ class DriftMonitor:
         cameras = camera_likeness(gaps, reference.cameras).argmax(axis=1)
         oddness = self._measures(squares, cameras, logits, quality)
         points, within = gaps + self._centres[labels], reference.copy_within[labels]
-        rows, places, counts = np.flatnonzero(reference.known[labels]), [], []
+        counted = reference.known[labels] & (quality[:, 0] >= reference.empty_below[labels])
+        rows, places, counts = np.flatnonzero(counted), [], []
         for row in rows.tolist():
             at = objects.add(points[row], squares[row], within[row], sketches[row])
             frames = min(objects.sightings[at], _MOST_FRAMES)

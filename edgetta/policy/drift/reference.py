@@ -31,6 +31,7 @@ class DriftReference(NamedTuple):
     quality_spread: np.ndarray  # (2,): the standard deviations about those
     usual_excess: np.ndarray  # as `usual`, for `quality_excess`
     excess_spread: np.ndarray
+    empty_below: np.ndarray  # (classes,): the contrast under which a frame shows no object
 
     @staticmethod
     def from_stored(arrays: Mapping[str, np.ndarray]) -> "DriftReference":
@@ -48,6 +49,7 @@ class DriftReference(NamedTuple):
             "quality_spread": np.ones(2),
             "usual_excess": np.zeros(classes),
             "excess_spread": np.array(np.inf),
+            "empty_below": np.zeros(classes),
         }
         return DriftReference(**silent | dict(arrays))
 
