@@ -105,13 +105,14 @@ def fit_drift(
         likeness[held] = camera_likeness(gaps[held], weights)
         fitted = fit_qualities(quality[others], truth[others], cameras[others], classes)
         excess[held] = quality_excess(labels[held], quality[held], *fitted)
-    scored = np.isfinite(logs)
+    means, basis, known = fit_classes(features[old], truth[old], classes)
+    qualities, quality_spread = fit_qualities(quality, truth, cameras, classes)
+    empty = empty_below(qualities[0], known)
+    scored = np.isfinite(logs) & (quality[:, 0] >= empty[labels])
     if len(np.unique(samples[scored & old])) < LEAST_SAMPLES:
         return None
-    means, basis, known = fit_classes(features[old], truth[old], classes)
     squares, gaps = distances(labels, features, means, basis)
     shifts = taught_shifts(gaps / np.sqrt(squares[:, None]), cameras, samples, signs_of(basis))
-    qualities = fit_qualities(quality, truth, cameras, classes)
     real = np.setdiff1d(cameras, only_hard(likeness[scored], lead[scored], cameras[scored]))
     scored &= np.isin(cameras, real)
     weights = tell_apart(gaps, cameras, scored, signs_of(basis))[real]
@@ -139,10 +140,11 @@ def fit_drift(
         of_cameras,
         np.array(_SLIGHT_SHIFT if has_features else _SLIGHT_SHIFT_OF_STAND_INS),
         *shifts,
-        *qualities,
+        qualities,
+        quality_spread,
         picture.of_classes + max(0, picture.of_cameras.max()),  # under any camera
         np.array(max(_LEAST_EXCESS_SPREAD, picture.spread)),
-        empty_below(qualities[0][0], known),
+        empty,
     )
 
 
