@@ -104,17 +104,15 @@ class DriftMonitor:
     def _measures(
         self, squares: np.ndarray, cameras: np.ndarray, logits: np.ndarray, quality: np.ndarray
     ) -> np.ndarray:
-        reference, labels, found = (
-            self._reference,
-            logits.argmax(axis=1),
-            np.zeros((len(logits), 3)),
-        )
-        found[:, 0] = (np.log(squares) - reference.usual[labels]) / reference.spread
-        found[:, 1] = (reference.usual_lead[labels] - leads(logits)) / reference.lead_spread
-        found[:, :2] -= reference.usual_of_cameras[cameras]
+        reference, labels = self._reference, logits.argmax(axis=1)
+        of_distance, of_lead = reference.usual_of_cameras[cameras].T
         excess = quality_excess(labels, quality, reference.qualities, reference.quality_spread)
-        found[:, 2] = (excess - reference.usual_excess[labels]) / reference.excess_spread
-        return found.clip(-MOST_ODD, MOST_ODD)
+        measures = (
+            (np.log(squares) - reference.usual[labels]) / reference.spread - of_distance,
+            (reference.usual_lead[labels] - leads(logits)) / reference.lead_spread - of_lead,
+            (excess - reference.usual_excess[labels]) / reference.excess_spread,
+        )
+        return np.column_stack(measures).clip(-MOST_ODD, MOST_ODD)
 
     def _judge(self) -> None:
         """Odd objects are harder to follow, so each fills more places, with fewer frames in each.
