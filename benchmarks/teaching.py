@@ -249,7 +249,8 @@ def added() -> None:
             x, y = features[0][known], train.labels[known]
             means = unit_length(np.stack([unit_length(x)[y == c].mean(0) for c in sorted(order)]))
             guesses["Class means"] = (features[1] @ means.T).argmax(axis=1)
-            for name, own in [("A new `finetune`", known), ("The same, on all its photos", ...)]:
+            heads = {"A new `finetune`": known, "On all its photos": np.arange(len(train))}
+            for name, own in heads.items():
                 fitted = HeadTrial(features[0][own], train.labels[own], len(order)).fit()
                 guesses[name] = (features[1] @ fitted.weight.T + fitted.bias).argmax(axis=1)
             for name, guess in guesses.items():

@@ -1,6 +1,7 @@
 """Fitting how a stream forgets and reuses, and its temperature, on labelled tracks."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from msgspec.structs import replace
@@ -31,6 +32,7 @@ def fit_stream(replay: TrackReplay, policy: Policy, rows: np.ndarray) -> Policy:
     stills = replay.bank.replay(policy, np.concatenate(tracks))
     weights = np.array(policy.costs)[truth] if policy.costs else 1.0
 
+    @cache
     def loss(settings: Streaming) -> float:
         made = replay.run(replace(policy, stream=settings), tracks, stills, with_ids=False)
         flips = steadiness(made.index, labels, tracks).flips / len(truth)
@@ -38,11 +40,10 @@ def fit_stream(replay: TrackReplay, policy: Policy, rows: np.ndarray) -> Policy:
         return float(errors + flips + _PRICE_OF_A_PASS * made.passes.mean())
 
     best = Streaming()
-    least = loss(best)
-    for name, values in _CHOICES.items():
+    for name, values in [*_CHOICES.items()] * 2:  # a later setting may make an earlier one pay
         for trial in [replace(best, **{name: value}) for value in values]:
-            if (found := loss(trial)) < least - _LEAST_GAIN:
-                best, least = trial, found
+            if loss(trial) < loss(best) - _LEAST_GAIN:
+                best = trial
     probs = replay.run(replace(policy, stream=best), tracks, stills).probs
     factor = fit_temperature(np.log(np.maximum(probs, np.finfo(np.float32).tiny)), truth)
     return replace(policy, stream=replace(best, temperature=factor))
