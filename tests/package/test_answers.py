@@ -81,7 +81,7 @@ def test_each_kind_of_policy_answers_as_the_runtime_does(tmp_path, val_set, requ
 
 def test_a_taught_pair_with_an_added_class(tmp_path):
     bundle = taught_pair(tmp_path).path
-    _, answers = assert_like_runtime(bundle, make_images(90, classes=5, seed=1)[0])
+    _, answers = assert_like_runtime(bundle, make_images(300, classes=5, seed=1)[0])
     assert "washer" in {p.label for p in answers} and len({p.passes for p in answers}) > 1
 
 

@@ -80,19 +80,29 @@ def test_any_change_is_followed_within_max_reuse_and_two(max_reuse, before, afte
         assert {p.index for p in answers[start + max_reuse + 1 :]} == {1}
 
 
+def lively_scene():
+    """A sure object that has been seen to move about, and is back at the start."""
+    scene = Scene()
+    for moved in 0, 1, 0, 1, 0:
+        scene.follow([SURE], moved=moved)
+    return scene
+
+
+def test_any_frame_overrules_the_evidence_if_a_still_object_has_changed():
+    scene = Scene()
+    scene.follow([SURE] * 12)
+    assert scene.follow([[0, 1, 0]], moved=0.9)[0].index == 1
+
+
 @pytest.mark.parametrize(("moved", "age", "label"), [(0.25, 1, 0), (0.9, 0, 0), (1.4, 0, 1)])
 def test_a_change_brings_a_pass_and_a_cut_clears_the_evidence(moved, age, label):
-    scene = Scene()
-    scene.follow([SURE])
-    (answer,) = scene.follow([[0, 1, 0]], moved=moved)
+    (answer,) = lively_scene().follow([[0, 1, 0]], moved=moved)
     assert (answer.age, answer.index) == (age, label)
 
 
 @pytest.mark.parametrize(("moved", "label"), [(0.7, 0), (1.0, 1)])
 def test_near_a_cut_it_takes_less_to_overrule_the_evidence(moved, label):
-    scene = Scene()
-    scene.follow([SURE])
-    assert scene.follow([[0, 3, 0]], moved=moved)[0].index == label
+    assert lively_scene().follow([[0, 3, 0]], moved=moved)[0].index == label
 
 
 def test_the_reruns_of_many_tracks_are_spread():
