@@ -23,7 +23,7 @@ _PARTS = {
 }
 _SPLITS = {"train": 1200, "val": 400, "test": 800}
 _NEW_CAMERA = {"new-camera/few": 40, "new-camera/frames": 400}
-_NEW_NOISE = 16  # as in poorer light
+_NEW_NOISE = 20  # as in poorer light
 _TRACKS, _FRAMES = 40, 20
 _POSES = np.array([(0, 0.24, 0.4, 0.4), (np.pi, 0.38, 0.6, 0.6)])  # angle, radius, x and y
 _NOISE = 6  # grey levels
