@@ -14,6 +14,7 @@ import numpy as np
 
 from edgetta.calibrate.problem import sample
 from edgetta.calibrate.temperature import fit_temperature
+from edgetta.calibrate.usual.classes import class_means
 from edgetta.data.axes import principal_axes
 from edgetta.policy.correction import Correction, widened
 from edgetta.replay.examples import Examples
@@ -114,8 +115,7 @@ def _moved_copies(
     lesson, labels = examples.lesson[firsts.image], examples.labels[firsts.image]
     both, is_old = np.hstack([firsts.features, firsts.logits]), lesson == 0
     counts = np.bincount(labels[is_old], minlength=labels.max() + 1)
-    means = np.zeros((len(counts), both.shape[1]), np.float32)
-    np.add.at(means, labels[is_old], both[is_old] / counts[labels[is_old], None])
+    means = class_means(both[is_old], labels[is_old], len(counts))
     comparable, width = ~is_old & (counts[labels] > 0), firsts.features.shape[1]
     old, numbers = sample(np.flatnonzero(is_old), most), np.unique(lesson[comparable])
     for at, number in enumerate(numbers):

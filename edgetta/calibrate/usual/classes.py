@@ -12,13 +12,19 @@ _SHRINKAGE = 0.3  # of the mean variance, added to every direction's
 _MOST_IMAGES = 4000
 
 
+def class_means(values: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """A row for each class, which is zero if it has no values."""
+    means = np.zeros((classes, values.shape[1]), np.float32)
+    np.add.at(means, labels, values / np.bincount(labels)[labels, None].astype(np.float32))
+    return means
+
+
 def fit_classes(
     features: np.ndarray, labels: np.ndarray, classes: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`Checks.means`, `basis` and `known`."""
     features, counts = unit_length(features), np.bincount(labels, minlength=classes)
-    means = np.zeros((classes, features.shape[1]), np.float32)
-    np.add.at(means, labels, features / counts[labels, None].astype(np.float32))
+    means = class_means(features, labels, classes)
     some = sample(np.arange(len(labels)), _MOST_IMAGES)
     # Every class has an equal say in the covariance, however many images it has.
     gaps = features[some] - means[labels[some]]

@@ -6,6 +6,7 @@ another mix of classes. The picture still shows it.
 
 import numpy as np
 
+from edgetta.calibrate.usual.classes import class_means
 from edgetta.policy.drift.reference import contrast_and_sharpness
 
 _LEAST_SPREAD = 0.2  # so that a rig with very steady light may still be a quarter dimmer
@@ -20,8 +21,8 @@ def fit_qualities(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`DriftReference.qualities` and `quality_spread`. A lesson moves all classes alike."""
     values, old = contrast_and_sharpness(quality), cameras == 0
-    counts, means = np.bincount(labels[old], minlength=classes), np.zeros((classes, 2))
-    np.add.at(means, labels[old], values[old] / counts[labels[old], None])
+    counts = np.bincount(labels[old], minlength=classes)
+    means = class_means(values[old], labels[old], classes)
     gaps = values - means[labels]
     spread = np.sqrt((gaps[old] ** 2).sum(axis=0) / max(1, old.sum() - np.count_nonzero(counts)))
     known = counts[labels] > 0

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgetta.calibrate.usual.classes import LEAST_SAMPLES, error_of_means, fit_classes
+from edgetta.calibrate.usual.classes import LEAST_SAMPLES, class_means, error_of_means, fit_classes
 from edgetta.data.folds import FOLDS, deal
 from edgetta.errors import EdgettaError
 from edgetta.imaging.quality import Inspect
@@ -80,8 +80,8 @@ def fit_checks(
 def _fit_quality(
     quality: np.ndarray, labels: np.ndarray, classes: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    values, means = log_quality(quality), np.zeros((classes, quality.shape[1]), np.float32)
-    np.add.at(means, labels, values / np.bincount(labels)[labels, None])
+    values = log_quality(quality)
+    means = class_means(values, labels, classes)
     return means, np.maximum(_LEAST_QUALITY_SPREAD, (values - means[labels]).std(axis=0))
 
 
