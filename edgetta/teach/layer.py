@@ -25,9 +25,6 @@ _MOST_WEIGHT = 3  # of a taught image, in old ones. More makes its class swallow
 _MOST_LEAD = 2  # of one class's lessons over the middle class's, for the same reason
 _ADDED_PHOTOS = 50  # a new class with fewer weighs more than an old one, to leave it room
 _MOST_ADDED_WEIGHT = 10
-# A fit finds its few photos of a new class far likelier than the next ones. This makes up for it.
-_HEAD_START, _FEW_PHOTOS = 1.5, 5  # in logits; a class with more photos gets less
-_MOST_LOST = 0.001  # of the fitted images, to that; unseen ones lose several times as many
 _MOVED_WEIGHT = 0.3
 # These bound the time and the memory, where there are many classes.
 _MOST_AXES, _MOST_WEIGHTS, _MOST_OLD_LOGITS = 256, 128_000, 1_500_000
@@ -44,7 +41,7 @@ class _Sightings(NamedTuple):
 
 
 def fit_correction(examples: Examples, model: str, classes: int, caution: float) -> Correction:
-    """`caution` multiplies the old classes' penalty, and divides the new ones' head start."""
+    """`caution` multiplies the old classes' penalty."""
     rows = _looks_of(examples, model, classes)
     outputs, is_old = rows.logits.shape[1], examples.lesson[rows.image] == 0
     firsts = rows.take(np.unique(rows.image, return_index=True)[1])
@@ -59,24 +56,8 @@ def fit_correction(examples: Examples, model: str, classes: int, caution: float)
     rows = _Sightings(*map(np.concatenate, zip(*parts, strict=True)))
     penalties = _PENALTY * np.where(np.arange(classes) < outputs, caution, 1)
     start = widened(rows.logits, classes) / np.float32(temperature)
-    wanted = np.concatenate(targets)
-    weight, bias = _regress(rows, start, wanted, penalties, outputs)
-    if classes > outputs:
-        logits = start + rows.features @ weight.T + bias
-        photos = np.bincount(examples.labels, minlength=classes)[outputs:]
-        head_start = _HEAD_START / caution * _FEW_PHOTOS / np.maximum(_FEW_PHOTOS, photos)
-        bias[outputs:] += np.minimum(head_start, _room(rows.weight, logits, wanted, outputs))
+    weight, bias = _regress(rows, start, np.concatenate(targets), penalties, outputs)
     return Correction(*((temperature * each).astype(np.float32) for each in (weight, bias)))
-
-
-def _room(weights: np.ndarray, logits: np.ndarray, targets: np.ndarray, outputs: int) -> float:
-    """How far the new classes' logits can rise before the other classes lose right answers."""
-    rows = np.flatnonzero(targets.argmax(axis=1) < outputs)
-    labels = logits[rows, :outputs].argmax(axis=1)
-    leads = logits[rows, labels] - logits[rows, outputs:].max(axis=1)
-    order = np.argsort(leads)
-    lost = (weights[rows] * targets[rows, labels])[order].cumsum() / weights[rows].sum()
-    return max(0.0, float(leads[order[np.argmax(lost > _MOST_LOST)]]))
 
 
 def _looks_of(examples: Examples, model: str, classes: int) -> _Sightings:

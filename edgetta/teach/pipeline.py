@@ -26,6 +26,7 @@ from edgetta.progress import progress
 from edgetta.replay.examples import evenly
 from edgetta.runtime.models import LoadedModels
 from edgetta.teach.harm import Comparison, Comparisons, find_harm
+from edgetta.teach.head_start import head_starts
 from edgetta.teach.layer import fit_correction
 from edgetta.teach.lesson import Material, check_teachable, gather, most_lessons
 from edgetta.teach.recording import Logits, Recording, as_set, corrected
@@ -146,6 +147,11 @@ class _Teacher:
             for part in range(FOLDS + 1):
                 parts.append((fold == part, self._corrections(allowed & (fold != part), caution)))
                 advance(1)
+        unseen = corrected(self._examples, self._classes, parts)
+        for model in self._current:
+            rises = head_starts(self._examples, unseen, model, allowed, caution)
+            for _, fitted in parts:
+                fitted[model] = fitted[model]._replace(bias=fitted[model].bias + rises)
         return parts[-1][1], corrected(self._examples, self._classes, parts)
 
     def _tests(
