@@ -21,6 +21,7 @@ from collections.abc import Callable
 import numpy as np
 
 from edgetta.imaging.change import sketch
+from edgetta.policy.drift.part import ChangedPart
 from edgetta.policy.drift.reference import (
     DriftReference,
     camera_likeness,
@@ -28,12 +29,12 @@ from edgetta.policy.drift.reference import (
     leads,
     quality_excess,
 )
-from edgetta.policy.drift.shift import SharedShift
+from edgetta.policy.drift.shift import SharedShift, agreement, shift_score
 from edgetta.policy.drift.sightings import LEAST_OBJECTS, WINDOW, RecentObjects
 from edgetta.policy.drift.stand_ins import stand_ins
 from edgetta.policy.looks import Outputs
 
-MOST_ODD = 2.0  # in standard deviations, so that a few wild frames cannot sound the alarm
+_MOST_ODD = 2.0  # in standard deviations, so that a few wild frames cannot sound the alarm
 _STANDARD_ERRORS = 4.5
 _TAUGHT_DOUBT = 0.1  # added to `doubt` under a taught camera, which changes some classes more
 _ENDS_UNDER = 0.6  # so that a score near 1 does not turn the alarm on and off
@@ -47,13 +48,16 @@ _MOST_AT_ONCE = 20  # of one call's frames or boxes, which bounds its time
 class DriftMonitor:
     def __init__(self, reference: DriftReference) -> None:
         self._reference, self._objects = reference, RecentObjects(reference.basis)
-        self._shift = SharedShift(reference)
+        self._shift, self._part = SharedShift(reference), ChangedPart(reference)
         along = reference.means @ reference.basis.T
         self._centres = np.hstack([reference.means, along]).astype(float)
         self._labels, self._cameras = np.zeros((2, WINDOW), int)
         self._oddness = np.zeros((WINDOW, 3))  # each object's recent mean of each measure
         self._waiting: list[tuple[np.ndarray, ...]] = []
         self._calls = 0
+        # How odd the recent classes may seem by the error of their usual values. Frames must be
+        # able to count for more than that, or fog that makes all one class could never be heard.
+        self._class_error = 0.0
         self.score, self.drifted = 0.0, False
 
     def add(
@@ -112,7 +116,7 @@ class DriftMonitor:
             (reference.usual_lead[labels] - leads(logits)) / reference.lead_spread - of_lead,
             (excess - reference.usual_excess[labels]) / reference.excess_spread,
         )
-        return np.column_stack(measures).clip(-MOST_ODD, MOST_ODD)
+        return np.column_stack(measures).clip(-_MOST_ODD, _MOST_ODD + self._class_error)
 
     def _judge(self) -> None:
         """Odd objects are harder to follow, so each fills more places, with fewer frames in each.
@@ -120,26 +124,39 @@ class DriftMonitor:
         A place therefore weighs more with its frames, or clean video would sound the alarm. But a
         change that makes most objects hard to follow must keep it on: then equal weights count too.
         """
-        places = self._objects.oldest_first()
-        score = self._score(places, np.minimum(self._objects.sightings[places], _MOST_FRAMES))
-        self.score = (
-            max(score, self._score(places, np.ones_like(places))) if self.drifted else score
+        objects, places = self._objects, self._objects.oldest_first()
+        frames, cosines = (
+            np.minimum(objects.sightings[places], _MOST_FRAMES),
+            self._shift.among(places),
         )
+        oddness = np.minimum(self._oddness[places], _MOST_ODD).mean(axis=1)
+        doubt = self._doubt(places, np.ones_like(places))
+        scores = [
+            self._score(places, frames, cosines),
+            self._part.score(objects.count, cosines, self._labels[places], oddness, doubt),
+        ]
+        if self.drifted:
+            scores.append(self._score(places, np.ones_like(places), cosines))
+        self.score = max(scores)
         self.drifted = self.score > (_ENDS_UNDER if self.drifted else 1)
 
-    def _score(self, places: np.ndarray, frames: np.ndarray) -> float:
+    def _doubt(self, places: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        labels, doubt = self._labels[places], self._reference.doubt
+        by_class = np.bincount(labels, weights, len(doubt))
+        taught = np.bincount(labels, weights * (self._cameras[places] > 0), len(doubt))
+        return doubt + _TAUGHT_DOUBT * (taught / np.maximum(1, by_class)) ** 2
+
+    def _score(self, places: np.ndarray, frames: np.ndarray, cosines: np.ndarray) -> float:
         """Chance lies in the draw of these objects, and in that of each class's calibration images.
 
         Places count for less where an object may fill several, or those in a row are alike.
         """
         weights, independent = np.sqrt(frames), float(frames.sum())
         moving = independent + frames[self._objects.may_have_split(places)].sum()
-        labels, doubt = self._labels[places], self._reference.doubt
-        by_class = np.bincount(labels, weights, len(doubt))
-        taught = np.bincount(labels, weights * (self._cameras[places] > 0), len(doubt))
-        doubt = doubt + _TAUGHT_DOUBT * (taught / np.maximum(1, by_class)) ** 2
-        of_classes = np.dot(by_class**2, doubt)
-        scores = [self._shift.score(places, frames, labels, doubt)]
+        labels, doubt = self._labels[places], self._doubt(places, weights)
+        of_classes = np.dot(np.bincount(labels, weights, len(doubt)) ** 2, doubt)
+        self._class_error = _STANDARD_ERRORS * math.sqrt(of_classes) / weights.sum()
+        scores = [shift_score(agreement(cosines, frames, labels, doubt), self._reference)]
         for oddness in self._oddness[places].T:
             total = float(np.dot(weights, oddness))
             rest = weights * (oddness - total / weights.sum())

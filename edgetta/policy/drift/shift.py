@@ -6,6 +6,9 @@ of them, which shows in their cosines long before it shows in their lengths. The
 taught cameras add are taken out first.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from edgetta.policy.drift.reference import DriftReference, signs_of
@@ -13,13 +16,14 @@ from edgetta.policy.drift.sightings import WINDOW
 
 _STANDARD_ERRORS = 6
 _OF_ONE_CLASS = 0.03  # the cosine of its objects, since those that get other labels stay alike
+_OF_DOUBT = 0.5  # the share of a class's `doubt` that is added to that
 
 
 class SharedShift:
     """It keeps each object at the place that `RecentObjects` gave it."""
 
     def __init__(self, reference: DriftReference) -> None:
-        self._reference, self._signs = reference, signs_of(reference.basis)
+        self._signs = signs_of(reference.basis)
         self._taught = reference.taught_shifts * self._signs
         products = self._taught @ reference.taught_shifts.T
         self._removal = np.linalg.pinv(products, 1e-6) @ reference.taught_shifts
@@ -35,31 +39,51 @@ class SharedShift:
         cosines = np.einsum("nf,kf->nk", self._directions[places] * self._signs, self._directions)
         self._cosines[places], self._cosines[:, places] = cosines, cosines.T
 
-    def score(
-        self, places: np.ndarray, weights: np.ndarray, labels: np.ndarray, doubt: np.ndarray
-    ) -> float:
-        """The middle object's mean cosine with those of other classes, over what is not drift.
-
-        `doubt` is each class's. The error of its mean is in the gap of every one of its objects.
-        """
-        if (labels == labels[0]).all():
-            return 0.0
-        by_class, total = np.bincount(labels, weights, len(doubt)), weights.sum()
-        pairs = total**2 - np.dot(by_class, by_class)
-        cosines = self._cosines[places][:, places] * (labels[:, None] != labels)
-        sums, squares = (np.einsum("nk,k->n", each, weights) for each in (cosines, cosines**2))
-        mean, square = np.dot(weights, sums) / pairs, np.dot(weights, squares) / pairs
-        variances = np.bincount(labels, weights**2, len(doubt)) + by_class**2 * doubt
-        error = np.sqrt(2 * (variances.sum() ** 2 - np.dot(variances, variances))) / pairs
-        deviations = self._reference.slight_shift + _STANDARD_ERRORS * error
-        allowed = (
-            deviations * np.sqrt(max(0, square - mean**2))
-            + np.dot((by_class / total) ** 2, doubt + _OF_ONE_CLASS)
-            + self._reference.taught_left_over
-        )
-        return _median(sums / (total - by_class[labels]), weights) / float(allowed)
+    def among(self, places: np.ndarray) -> np.ndarray:
+        """The cosine of each pair of these objects."""
+        return self._cosines[places][:, places]
 
 
-def _median(values: np.ndarray, weights: np.ndarray) -> float:
+class Agreement(NamedTuple):
+    """How far some objects agree with those of other classes."""
+
+    each: np.ndarray  # each one's mean cosine
+    middle: float
+    spread: float  # the cosines' standard deviation
+    error: float  # of their mean, in `spread`
+    of_classes: float  # the cosine that a few classes can give by themselves
+
+
+def agreement(
+    cosines: np.ndarray, weights: np.ndarray, labels: np.ndarray, doubt: np.ndarray
+) -> Agreement | None:
+    """None if there is one class. `doubt` is each class's: its mean's error is in all its gaps."""
+    if (labels == labels[0]).all():
+        return None
+    by_class, total = np.bincount(labels, weights, len(doubt)), weights.sum()
+    pairs = total**2 - np.dot(by_class, by_class)
+    cosines = cosines * (labels[:, None] != labels)
+    sums, squares = (np.einsum("nk,k->n", each, weights) for each in (cosines, cosines**2))
+    mean, square = np.dot(weights, sums) / pairs, np.dot(weights, squares) / pairs
+    variances = np.bincount(labels, weights**2, len(doubt)) + by_class**2 * doubt
+    each = sums / (total - by_class[labels])
+    return Agreement(
+        each,
+        quantile(each, weights, 0.5),
+        math.sqrt(max(0, square - mean**2)),
+        math.sqrt(2 * (variances.sum() ** 2 - np.dot(variances, variances))) / pairs,
+        np.dot((by_class / total) ** 2, _OF_DOUBT * doubt + _OF_ONE_CLASS),
+    )
+
+
+def shift_score(found: Agreement | None, reference: DriftReference) -> float:
+    """The middle object's mean cosine, over what is not drift."""
+    if not found:
+        return 0.0
+    slight = (reference.slight_shift + _STANDARD_ERRORS * found.error) * found.spread
+    return found.middle / float(slight + found.of_classes + reference.taught_left_over)
+
+
+def quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
     order = np.argsort(values)
-    return float(values[order[np.searchsorted(weights[order].cumsum(), weights.sum() / 2)]])
+    return float(values[order[np.searchsorted(weights[order].cumsum(), share * weights.sum())]])

@@ -84,7 +84,9 @@ class RecentObjects:
         unlike = unlike[near] + pixels / _OTHER_PIXELS
         features = apart[near] / (copy_within * (1 + pixels))  # they move with the pixels
         steps = np.maximum(features, pixels / _COPY_PIXELS)  # as multiples of a copy's
-        costs = np.count_nonzero(unlike < 1) * np.maximum(0, steps - 1) ** 2
+        seen = self._last_seen[near] * (unlike < 1)
+        rivals = 1 if unlike.argmin() == seen.argmax() else np.count_nonzero(seen)
+        costs = rivals * np.maximum(0, steps - 1) ** 2
         possible = np.flatnonzero((unlike < 1) & (self._costs[near] + costs <= _MOST_COST))
         if not len(possible):
             return None
