@@ -11,6 +11,7 @@ from edgetta.bundle.manifest import DEFAULT_POLICY, Manifest
 from edgetta.bundle.read import StoredBundle, require_features
 from edgetta.calibrate.acceptance import least_answers
 from edgetta.calibrate.images import group_near_copies
+from edgetta.calibrate.usual.cameras import MOST_LACKING
 from edgetta.data.names import check_class_count, check_one_spelling, clean, loose
 from edgetta.data.sets import LabelledSet, open_set
 from edgetta.errors import EdgettaError
@@ -26,7 +27,6 @@ log = get_logger(__name__)
 
 _KEPT_OF_A_CLASS = 5
 _LEAST_OF_A_NEW_CLASS = 2
-_MOST_LACKING = 0.2  # of the classes, in a lesson that makes its camera a usual one
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Material:
         """
         lesson, labels = self.examples.lesson, self.examples.labels
         calibrated = np.unique(labels[self.own[policy]])
-        most = _MOST_LACKING * len(calibrated)
+        most = MOST_LACKING * len(calibrated)
         broad = [each for each in np.unique(lesson) if len(self.lacking(each, policy)) <= most]
         cameras = np.where(np.isin(lesson, broad), lesson, -1)
         return np.where(np.isin(labels, calibrated), cameras, 0)

@@ -4,6 +4,9 @@ import numpy as np
 
 _AS_HARD = 10  # old images that each image of a lesson is compared with
 _LEAST_APART = 0.65  # the share of those comparisons that must show its camera; chance gives a half
+_LOOKS_OLD = 0.6  # the same share, for a lesson's images that are not clearly new
+_CLEARLY_MORE = 3  # standard deviations
+MOST_LACKING = 0.2  # of the classes, in the images that are to vouch for a camera
 
 
 def tell_apart(
@@ -38,16 +41,39 @@ def taught_shifts(
     return shifts, np.array(left_over)
 
 
-def only_hard(likeness: np.ndarray, leads: np.ndarray, cameras: np.ndarray) -> list[int]:
-    """The cameras whose images look just like the old ones that have as small a lead.
+def newness(likeness: np.ndarray, leads: np.ndarray, cameras: np.ndarray) -> np.ndarray:
+    """Of the old images with as small a lead, the share that look less like each image's camera.
 
     People teach the frames that the model found hardest. If that alone made a camera, the alarm
     would excuse every change that makes frames hard. `likeness` is (images, cameras), held out.
     """
-    old, found = np.flatnonzero(cameras == 0), []
+    old, found = np.flatnonzero(cameras == 0), np.ones(len(cameras))
     for camera in np.unique(cameras[cameras > 0]).tolist():
         own, margins = cameras == camera, likeness[:, camera] - likeness[:, 0]
         as_hard = old[np.argsort(np.abs(leads[old] - leads[own, None]))[:, :_AS_HARD]]
-        if np.mean(margins[own, None] > margins[as_hard]) < _LEAST_APART:
-            found.append(camera)
+        found[own] = np.mean(margins[own, None] > margins[as_hard], axis=1)
+    return found
+
+
+def only_hard(new: np.ndarray, cameras: np.ndarray) -> list[int]:
+    """The cameras whose images look just like the old ones, by their `newness`."""
+    return [each for each in np.unique(cameras) if new[cameras == each].mean() < _LEAST_APART]
+
+
+def from_before(new: np.ndarray, cameras: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Which images, by their `newness`, are of the old camera though their lesson has a new one.
+
+    They would water that camera down. It must have enough classes without them.
+    """
+    found, chance = np.zeros(len(new), bool), 1 / (_AS_HARD + 1)
+    for camera in np.unique(cameras[cameras > 0]):
+        own = cameras == camera
+        clear, rest = own & (new == 1), own & (new < 1)
+        expected, lacking = chance * own.sum(), np.setdiff1d(labels[own], labels[clear])
+        if (
+            expected + _CLEARLY_MORE * np.sqrt(expected) < clear.sum() < 2 * rest.sum()
+            and new[rest].mean() < _LOOKS_OLD
+            and len(lacking) <= MOST_LACKING * len(np.unique(labels[own]))
+        ):
+            found |= rest
     return found

@@ -5,7 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from edgetta.calibrate.problem import sample
-from edgetta.calibrate.usual.cameras import only_hard, taught_shifts, tell_apart
+from edgetta.calibrate.usual.cameras import (
+    from_before,
+    newness,
+    only_hard,
+    taught_shifts,
+    tell_apart,
+)
 from edgetta.calibrate.usual.classes import (
     LEAST_SAMPLES,
     error_of_means,
@@ -40,6 +46,17 @@ _LEAST_EXCESS_SPREAD = 0.5  # the same, where no picture has any `quality_excess
 _SLIGHT_SHIFT = 0.15  # over what light that is a quarter dimmer gives
 _SLIGHT_SHIFT_OF_STAND_INS = 0.7  # since they measure the light itself
 SAMPLES_OF_A_CLASS = 3  # on the mean, for a promise; with two, the alarm can miss even heavy noise
+
+
+class _Images(NamedTuple):
+    """A row for each."""
+
+    features: np.ndarray
+    quality: np.ndarray
+    labels: np.ndarray  # that the model gave them
+    truth: np.ndarray
+    samples: np.ndarray
+    cameras: np.ndarray
 
 
 class _Usual(NamedTuple):
@@ -92,28 +109,21 @@ def fit_drift(
     else:
         features = stand_ins(logits, quality, _sketches(source.data, rows))
     labels, lead = logits.argmax(axis=1), leads(logits)
-    fold, logs = deal(samples, truth, [1 / FOLDS] * FOLDS), np.full(len(rows), np.nan)
-    likeness, excess = np.zeros((len(rows), cameras.max() + 1)), np.zeros(len(rows))
-    for part in range(FOLDS):
-        others = fold != part
-        means, basis, known = fit_classes(features[others & old], truth[others & old], classes)
-        squares, gaps = distances(labels, features, means, basis)
-        held = ~others & known[labels]
-        error = error_of_means(samples[others & old], truth[others & old], classes)
-        logs[held] = (np.log(squares) - error[labels])[held]
-        weights = tell_apart(gaps, cameras, others, signs_of(basis))
-        likeness[held] = camera_likeness(gaps[held], weights)
-        fitted = fit_qualities(quality[others], truth[others], cameras[others], classes)
-        excess[held] = quality_excess(labels[held], quality[held], *fitted)
+    logs, likeness, excess = _held_out(
+        _Images(features, quality, labels, truth, samples, cameras), classes
+    )
     means, basis, known = fit_classes(features[old], truth[old], classes)
     qualities, quality_spread = fit_qualities(quality, truth, cameras, classes)
     empty = empty_below(qualities[0], known)
     scored = np.isfinite(logs) & (quality[:, 0] >= empty[labels])
     if len(np.unique(samples[scored & old])) < LEAST_SAMPLES:
         return None
+    new = newness(likeness[scored], lead[scored], cameras[scored])
+    if (stale := np.flatnonzero(scored)[from_before(new, cameras[scored], truth[scored])]).size:
+        return fit_drift(source, policy, *np.delete([rows, cameras], stale, axis=1), has_features)
     squares, gaps = distances(labels, features, means, basis)
     shifts = taught_shifts(gaps / np.sqrt(squares[:, None]), cameras, samples, signs_of(basis))
-    real = np.setdiff1d(cameras, only_hard(likeness[scored], lead[scored], cameras[scored]))
+    real = np.setdiff1d(cameras, only_hard(new, cameras[scored]))
     scored &= np.isin(cameras, real)
     weights = tell_apart(gaps, cameras, scored, signs_of(basis))[real]
     like, cameras = likeness[:, real].argmax(axis=1), np.searchsorted(real, cameras)
@@ -146,6 +156,29 @@ def fit_drift(
         np.array(max(_LEAST_EXCESS_SPREAD, picture.spread)),
         empty,
     )
+
+
+def _held_out(images: _Images, classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each image's log distance, `camera_likeness` and `quality_excess`, by a fit to the others.
+
+    The distance is NaN if they lack the class of its label.
+    """
+    features, quality, labels, truth, samples, cameras = images
+    fold, logs = deal(samples, truth, [1 / FOLDS] * FOLDS), np.full(len(labels), np.nan)
+    likeness, excess = np.zeros((len(labels), cameras.max() + 1)), np.zeros(len(labels))
+    for part in range(FOLDS):
+        others = fold != part
+        old = others & (cameras == 0)
+        means, basis, known = fit_classes(features[old], truth[old], classes)
+        squares, gaps = distances(labels, features, means, basis)
+        held = ~others & known[labels]
+        error = error_of_means(samples[old], truth[old], classes)
+        logs[held] = (np.log(squares) - error[labels])[held]
+        weights = tell_apart(gaps, cameras, others, signs_of(basis))
+        likeness[held] = camera_likeness(gaps[held], weights)
+        fitted = fit_qualities(quality[others], truth[others], cameras[others], classes)
+        excess[held] = quality_excess(labels[held], quality[held], *fitted)
+    return logs, likeness, excess
 
 
 def _usual(

@@ -11,8 +11,9 @@ standard deviations. Where `teach` has added cameras, the same goes for the came
 looks most like.
 
 Each measure's mean over the last 100 different objects is divided by the most that chance would
-explain. `shift` gives a fourth such figure, for the direction in which they lie. The highest is the
-score, so a score over 1 is drift. `sightings` tells the objects apart.
+explain. `shift` gives a fourth such figure, for the direction in which they lie, and `part` a
+fifth, for a change to only some of them. The highest is the score, so a score over 1 is drift.
+`sightings` tells the objects apart.
 """
 
 import math
@@ -29,7 +30,7 @@ from edgetta.policy.drift.reference import (
     leads,
     quality_excess,
 )
-from edgetta.policy.drift.shift import SharedShift, agreement, shift_score
+from edgetta.policy.drift.shift import SharedShift
 from edgetta.policy.drift.sightings import LEAST_OBJECTS, WINDOW, RecentObjects
 from edgetta.policy.drift.stand_ins import stand_ins
 from edgetta.policy.looks import Outputs
@@ -124,19 +125,11 @@ class DriftMonitor:
         A place therefore weighs more with its frames, or clean video would sound the alarm. But a
         change that makes most objects hard to follow must keep it on: then equal weights count too.
         """
-        objects, places = self._objects, self._objects.oldest_first()
-        frames, cosines = (
-            np.minimum(objects.sightings[places], _MOST_FRAMES),
-            self._shift.among(places),
-        )
-        oddness = np.minimum(self._oddness[places], _MOST_ODD).mean(axis=1)
-        doubt = self._doubt(places, np.ones_like(places))
-        scores = [
-            self._score(places, frames, cosines),
-            self._part.score(objects.count, cosines, self._labels[places], oddness, doubt),
-        ]
+        places = self._objects.oldest_first()
+        frames = np.minimum(self._objects.sightings[places], _MOST_FRAMES)
+        scores = [self._of_measures(places, frames), self._of_directions(places)]
         if self.drifted:
-            scores.append(self._score(places, np.ones_like(places), cosines))
+            scores.append(self._of_measures(places, np.ones_like(places)))
         self.score = max(scores)
         self.drifted = self.score > (_ENDS_UNDER if self.drifted else 1)
 
@@ -146,7 +139,16 @@ class DriftMonitor:
         taught = np.bincount(labels, weights * (self._cameras[places] > 0), len(doubt))
         return doubt + _TAUGHT_DOUBT * (taught / np.maximum(1, by_class)) ** 2
 
-    def _score(self, places: np.ndarray, frames: np.ndarray, cosines: np.ndarray) -> float:
+    def _of_directions(self, places: np.ndarray) -> float:
+        doubt = self._doubt(places, np.ones_like(places))
+        objects = self._shift.objects(places, self._labels[places], doubt)
+        if not (whole := objects.agreement()):
+            return 0.0
+        oddness = np.minimum(self._oddness[places], _MOST_ODD).mean(axis=1)
+        of_part = self._part.score(self._objects.count, objects, whole, oddness)
+        return max(whole.score(self._reference), of_part)
+
+    def _of_measures(self, places: np.ndarray, frames: np.ndarray) -> float:
         """Chance lies in the draw of these objects, and in that of each class's calibration images.
 
         Places count for less where an object may fill several, or those in a row are alike.
@@ -156,7 +158,7 @@ class DriftMonitor:
         labels, doubt = self._labels[places], self._doubt(places, weights)
         of_classes = np.dot(np.bincount(labels, weights, len(doubt)) ** 2, doubt)
         self._class_error = _STANDARD_ERRORS * math.sqrt(of_classes) / weights.sum()
-        scores = [shift_score(agreement(cosines, frames, labels, doubt), self._reference)]
+        scores = []
         for oddness in self._oddness[places].T:
             total = float(np.dot(weights, oddness))
             rest = weights * (oddness - total / weights.sum())

@@ -10,65 +10,49 @@ import math
 import numpy as np
 
 from edgetta.policy.drift.reference import DriftReference
-from edgetta.policy.drift.shift import agreement, quantile
+from edgetta.policy.drift.shift import Agreement, Objects
 
 _SHARE, _ROUNDS = 0.3, 3  # of the objects that are picked, and how often the pick is improved
-_TWINS = 0.5  # the cosine over which two places count as one object
 _LEAST_OBJECTS = 50
 _BY_PICKING = 2  # standard errors that the group's cosine gains by being picked
-_CLEAR = 2  # times a slight shift
-_CHANCE = 0.04  # the variance of the group's oddness, if its classes' usual values were exact
+_ON_ONE_SIDE = 1.3  # variances that it gains besides, which matters where there are few features
+_SLIGHT = 0.15  # a gain that is not drift, in the cosines' standard deviations
+_CLEAR = 2.3  # times that, which is drift by itself
+_ODD = 1.15  # the same for the group's mean of the other measures, in their standard deviations
+_CHANCE = 0.04  # the variance of that mean, if its classes' usual values were exact
 _LASTING = 80  # objects over which the score is averaged
 
 
 class ChangedPart:
     def __init__(self, reference: DriftReference) -> None:
-        self._reference, self._count, self._lasting = reference, 0, 0.0
+        self._left_over, self._count, self._lasting = float(reference.taught_left_over), 0, 0.0
 
-    def score(
-        self,
-        count: int,
-        cosines: np.ndarray,
-        labels: np.ndarray,
-        oddness: np.ndarray,
-        doubt: np.ndarray,
-    ) -> float:
-        """`count` is that of all objects so far. `oddness` has one value for each recent one."""
-        now = self._now(cosines, labels, oddness, doubt)
+    def score(self, count: int, objects: Objects, whole: Agreement, oddness: np.ndarray) -> float:
+        """`count` is that of all objects so far. The others are about the recent ones."""
+        now = self._now(objects, whole, oddness) if objects.weights.sum() >= _LEAST_OBJECTS else 0
         self._lasting += (now - self._lasting) * -math.expm1((self._count - count) / _LASTING)
         self._count = count
         return min(now, self._lasting)
 
-    def _now(
-        self, cosines: np.ndarray, labels: np.ndarray, oddness: np.ndarray, doubt: np.ndarray
-    ) -> float:
-        lengths = np.sqrt(np.maximum(cosines.diagonal(), 1e-12))
-        cosines = cosines / np.outer(lengths, lengths)
-        twins = cosines > _TWINS
-        weights, cosines = 1 / np.maximum(1, twins.sum(axis=1)), cosines * ~twins
-        whole = agreement(cosines, weights, labels, doubt)
-        if not whole or weights.sum() < _LEAST_OBJECTS:
+    def _now(self, objects: Objects, whole: Agreement, oddness: np.ndarray) -> float:
+        picked = _pick(objects, whole.each)
+        group = objects.take(picked)
+        if not (own := group.agreement()):
             return 0.0
-        picked = _pick(whole.each, cosines, weights, labels)
-        weights, labels = weights[picked], labels[picked]
-        group = agreement(cosines[picked][:, picked], weights, labels, doubt)
-        if not group:
-            return 0.0
-        reference, total = self._reference, weights.sum()
-        chance = _BY_PICKING * whole.spread / math.sqrt(total)
-        slight = reference.slight_shift * whole.spread + reference.taught_left_over
-        class_error = np.dot((np.bincount(labels, weights, len(doubt)) / total) ** 2, doubt)
-        shared = (group.middle - whole.middle - chance) / (_CLEAR * (slight + group.of_classes))
-        odd = np.dot(weights, oddness[picked]) / total / math.sqrt(1 + class_error / _CHANCE)
-        return float(shared + odd)
+        total = group.weights.sum()
+        by_chance = whole.spread * (_BY_PICKING / math.sqrt(total) + _ON_ONE_SIDE * whole.spread)
+        gain = own.middle - whole.middle - by_chance
+        shared = gain / (_SLIGHT * whole.spread + own.of_classes + self._left_over)
+        class_error = np.dot((group.by_class() / total) ** 2, group.doubt)
+        odd = np.dot(group.weights, oddness[picked]) / total / math.sqrt(1 + class_error / _CHANCE)
+        return float(shared / _CLEAR + odd / _ODD)
 
 
-def _pick(
-    likeness: np.ndarray, cosines: np.ndarray, weights: np.ndarray, labels: np.ndarray
-) -> np.ndarray:
-    """Those most like all objects, and then in turn those most like the ones picked."""
-    other_class = labels[:, None] != labels
+def _pick(objects: Objects, likeness: np.ndarray) -> np.ndarray:
+    """Those most like all the objects, and then in turn those most like the ones picked."""
+    other_class = objects.labels[:, None] != objects.labels
     for _ in range(_ROUNDS):
-        votes = other_class * (weights * (likeness >= quantile(likeness, weights, 1 - _SHARE)))
-        likeness = np.einsum("nk,nk->n", cosines, votes) / np.maximum(1, votes.sum(axis=1))
-    return likeness >= quantile(likeness, weights, 1 - _SHARE)
+        votes = objects.weights * (likeness >= objects.quantile(likeness, 1 - _SHARE))
+        sums, counts = (np.einsum("nk,k->n", x, votes) for x in (objects.cosines, other_class))
+        likeness = sums / np.maximum(1, counts)
+    return likeness >= objects.quantile(likeness, 1 - _SHARE)

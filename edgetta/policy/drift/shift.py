@@ -15,6 +15,8 @@ from edgetta.policy.drift.reference import DriftReference, signs_of
 from edgetta.policy.drift.sightings import WINDOW
 
 _STANDARD_ERRORS = 6
+_TWINS, _ALWAYS_TWINS = 0.5, 0.95  # cosines over which two places count as one object
+_TWINS_BY_CHANCE = 4  # standard deviations, which is more where there are few features
 _OF_ONE_CLASS = 0.03  # the cosine of its objects, since those that get other labels stay alike
 _OF_DOUBT = 0.5  # the share of a class's `doubt` that is added to that
 
@@ -27,6 +29,8 @@ class SharedShift:
         self._taught = reference.taught_shifts * self._signs
         products = self._taught @ reference.taught_shifts.T
         self._removal = np.linalg.pinv(products, 1e-6) @ reference.taught_shifts
+        by_chance = _TWINS_BY_CHANCE / math.sqrt(reference.means.shape[1])
+        self._twins = np.clip(by_chance, _TWINS, _ALWAYS_TWINS)
         self._directions = np.zeros((WINDOW, len(self._signs)), np.float32)
         self._cosines = np.zeros((WINDOW, WINDOW), np.float32)
 
@@ -39,13 +43,19 @@ class SharedShift:
         cosines = np.einsum("nf,kf->nk", self._directions[places] * self._signs, self._directions)
         self._cosines[places], self._cosines[:, places] = cosines, cosines.T
 
-    def among(self, places: np.ndarray) -> np.ndarray:
-        """The cosine of each pair of these objects."""
-        return self._cosines[places][:, places]
+    def objects(self, places: np.ndarray, labels: np.ndarray, doubt: np.ndarray) -> "Objects":
+        """Places that point almost the same way share one object's weight, as a waved one's do."""
+        cosines = self._cosines[places][:, places]
+        lengths = np.sqrt(np.maximum(cosines.diagonal(), 1e-12))
+        cosines /= np.outer(lengths, lengths)
+        twins = np.count_nonzero(cosines > self._twins, axis=1)
+        return Objects(
+            cosines * (labels[:, None] != labels), 1 / np.maximum(1, twins), labels, doubt
+        )
 
 
 class Agreement(NamedTuple):
-    """How far some objects agree with those of other classes."""
+    """How far some objects point the same way as those of other classes."""
 
     each: np.ndarray  # each one's mean cosine
     middle: float
@@ -53,37 +63,45 @@ class Agreement(NamedTuple):
     error: float  # of their mean, in `spread`
     of_classes: float  # the cosine that a few classes can give by themselves
 
-
-def agreement(
-    cosines: np.ndarray, weights: np.ndarray, labels: np.ndarray, doubt: np.ndarray
-) -> Agreement | None:
-    """None if there is one class. `doubt` is each class's: its mean's error is in all its gaps."""
-    if (labels == labels[0]).all():
-        return None
-    by_class, total = np.bincount(labels, weights, len(doubt)), weights.sum()
-    pairs = total**2 - np.dot(by_class, by_class)
-    cosines = cosines * (labels[:, None] != labels)
-    sums, squares = (np.einsum("nk,k->n", each, weights) for each in (cosines, cosines**2))
-    mean, square = np.dot(weights, sums) / pairs, np.dot(weights, squares) / pairs
-    variances = np.bincount(labels, weights**2, len(doubt)) + by_class**2 * doubt
-    each = sums / (total - by_class[labels])
-    return Agreement(
-        each,
-        quantile(each, weights, 0.5),
-        math.sqrt(max(0, square - mean**2)),
-        math.sqrt(2 * (variances.sum() ** 2 - np.dot(variances, variances))) / pairs,
-        np.dot((by_class / total) ** 2, _OF_DOUBT * doubt + _OF_ONE_CLASS),
-    )
+    def score(self, reference: DriftReference) -> float:
+        """The middle object's, over what is not drift."""
+        slight = (reference.slight_shift + _STANDARD_ERRORS * self.error) * self.spread
+        return self.middle / float(slight + self.of_classes + reference.taught_left_over)
 
 
-def shift_score(found: Agreement | None, reference: DriftReference) -> float:
-    """The middle object's mean cosine, over what is not drift."""
-    if not found:
-        return 0.0
-    slight = (reference.slight_shift + _STANDARD_ERRORS * found.error) * found.spread
-    return found.middle / float(slight + found.of_classes + reference.taught_left_over)
+class Objects(NamedTuple):
+    cosines: np.ndarray  # of each pair, and 0 within a class
+    weights: np.ndarray
+    labels: np.ndarray
+    doubt: np.ndarray  # each class's; the error of its mean is in the gaps of all its objects
 
+    def take(self, some: np.ndarray) -> "Objects":
+        cosines = self.cosines[some][:, some]
+        return Objects(cosines, self.weights[some], self.labels[some], self.doubt)
 
-def quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
-    order = np.argsort(values)
-    return float(values[order[np.searchsorted(weights[order].cumsum(), share * weights.sum())]])
+    def by_class(self) -> np.ndarray:
+        return np.bincount(self.labels, self.weights, len(self.doubt))
+
+    def quantile(self, values: np.ndarray, share: float) -> float:
+        order = np.argsort(values)
+        so_far = self.weights[order].cumsum()
+        return float(values[order[np.searchsorted(so_far, share * so_far[-1])]])
+
+    def agreement(self) -> Agreement | None:
+        """None if they are all of one class."""
+        cosines, weights, labels, doubt = self
+        if (labels == labels[0]).all():
+            return None
+        by_class, total = self.by_class(), weights.sum()
+        pairs = total**2 - np.dot(by_class, by_class)
+        sums, squares = (np.einsum("nk,k->n", each, weights) for each in (cosines, cosines**2))
+        mean, square = np.dot(weights, sums) / pairs, np.dot(weights, squares) / pairs
+        variances = np.bincount(labels, weights**2, len(doubt)) + by_class**2 * doubt
+        each = sums / (total - by_class[labels])
+        return Agreement(
+            each,
+            self.quantile(each, 0.5),
+            math.sqrt(max(0, square - mean**2)),
+            math.sqrt(2 * (variances.sum() ** 2 - np.dot(variances, variances))) / pairs,
+            np.dot((by_class / total) ** 2, _OF_DOUBT * doubt + _OF_ONE_CLASS),
+        )

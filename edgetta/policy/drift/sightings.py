@@ -6,7 +6,8 @@ enough alone: fog makes all objects alike to a model, and a rig gives all parts 
 
 Parts that look alike would still be taken for one object, once the light has made them all odd in
 the same way. So an object may change only so much before it counts again. Near copies cost it
-nothing. Larger steps cost more, and more still if several objects could have made them.
+nothing. Larger steps cost more, and more still if several objects could have made them,
+unless the likeliest is the one seen last: an object that moves is most like its own last frame.
 """
 
 import numpy as np
