@@ -28,7 +28,7 @@ from edgetta.policy.looks import Outputs
 from edgetta.replay.bank import Bank
 
 _ORDERS, _IN_VIEW = 10, (1, 2, 4, 8, 20)
-_MOST_FRAMES = 290  # of a change; the webcam has no more
+_BEFORE, _CHANGED = 200, 290  # objects; the webcam has no more
 
 
 class Frames(NamedTuple):
@@ -144,6 +144,20 @@ def _changes(name: str, test: LabelledSet) -> dict[str, LabelledSet]:
     return found
 
 
+def _objects(data: LabelledSet, count: int, random: np.random.Generator) -> list[np.ndarray]:
+    """Each one's rows. They come round again if there are too few."""
+    order = np.resize(random.permutation(np.unique(data.samples)), count)
+    return [np.flatnonzero(data.samples == each) for each in order]
+
+
+def _wait(alarm: Watched, before: list[Frames], after: list[Frames]) -> np.ndarray:
+    """How many of the objects `after` each alarm takes."""
+    ends = np.cumsum([len(each.logits) for each in after])
+    sounds = alarm.scores(*before, *after)[:, -ends[-1] :] > 1
+    objects = 1 + np.searchsorted(ends, sounds.argmax(axis=1), "right")
+    return np.where(sounds.any(axis=1), objects, np.inf)
+
+
 def waits() -> None:
     random, rows = np.random.default_rng(0), []
     for name, (alarm, test) in watched().items():
@@ -151,25 +165,25 @@ def waits() -> None:
         for change, data in _changes(name, test).items():
             changed, counts = alarm.frames(data), []
             for _ in range(DRAWS):
-                old, new = (_taking_turns(each.samples, 1, random) for each in (test, data))
-                old, new = old[: _frames_of(test, 200)], new[: _frames_of(data, _MOST_FRAMES)]
-                sounds = alarm.scores(clean.take(old), changed.take(new))[:, len(old) :] > 1
-                objects = [len(set(data.samples[new[: run.argmax() + 1]])) for run in sounds]
-                counts.append(np.where(sounds.any(axis=1), objects, np.inf))
+                old = [clean.take(at) for at in _objects(test, _BEFORE + 2 * _CHANGED, random)]
+                new = [changed.take(at) for at in _objects(data, _CHANGED, random)]
+                turns = zip(new, old[_BEFORE::2], old[_BEFORE + 1 :: 2], strict=True)
+                mixed = [each for three in turns for each in three]
+                counts.append([_wait(alarm, old[:_BEFORE], each) for each in (new, mixed)])
             top_1 = f"{_top_1(clean, test):.0f} to {_top_1(changed, data):.0f}"
             top_1 = top_1 if data.classes == test.classes else ""
-            slowest = (f"{x:.0f}" if x < np.inf else "none" for x in np.max(counts, axis=0))
-            rows.append([f"{name}, {change}", top_1, " / ".join(slowest)])
+            slowest = (
+                " / ".join(f"{x:.0f}" if x < np.inf else "none" for x in pair)
+                for pair in np.max(counts, axis=0)
+            )
+            rows.append([f"{name}, {change}", top_1, *slowest])
             print(rows[-1], flush=True)
-    publish(PAGE, "waits", table(["Change", "Top-1 %", "Objects until the alarm"], rows))
+    header = ["Change", "Top-1 %", "Objects until the alarm", "If one in three changes"]
+    publish(PAGE, "waits", table(header, rows))
 
 
 def _top_1(frames: Frames, data: LabelledSet) -> float:
     return 100 * float(np.mean(frames.logits[:, 0].argmax(axis=1) == data.labels))
-
-
-def _frames_of(data: LabelledSet, objects: int) -> int:
-    return objects * len(data) // len(set(data.samples))
 
 
 def watching() -> None:

@@ -7,7 +7,9 @@ import edgetta
 from edgetta.bundle.read import open_bundle
 from edgetta.bundle.write import add_file, amend, to_npz
 from edgetta.calibrate.usual.pictures import fit_qualities
+from edgetta.imaging.change import SKETCH
 from edgetta.policy.drift.reference import DriftReference, quality_excess
+from edgetta.policy.drift.sightings import RecentObjects
 from tests.support import (
     make_bundle,
     make_bundle_with_features,
@@ -382,3 +384,40 @@ def test_a_lesson_of_old_and_new_light_makes_both_usual():
     qualities, spread = fit_qualities(quality, labels, (np.arange(260) >= 200).astype(int), 4)
     excess = quality_excess(labels, quality, qualities, spread)
     assert excess[:240].mean() < 0.3 and excess[240:].mean() < 0.3
+
+
+@pytest.mark.parametrize("strength", [8, 12])
+def test_a_change_to_one_camera_of_three_is_drift_until_it_ends(original, strength):
+    frames = CLEAN[:300].copy()
+    frames[::3] = pixels(frames[::3] + strength * templates(1, 16, seed=9))
+    with original.load(max_passes=1) as classifier:
+        classifier.predict_batch(frames)
+        assert classifier.stats().drifted
+        classifier.predict_batch(CLEAN[300:450])
+        assert not classifier.stats().drifted
+
+
+def test_a_lesson_that_is_mostly_from_before_the_change_ends_the_alarm(bundle):
+    images, labels = make_images(120, seed=2)
+    images[:20] = faintly(images[:20], 9)
+    bundle.teach(named(images, labels))
+    with bundle.load(max_passes=1) as classifier:
+        assert max(scores(classifier, [*faintly(CLEAN[:200], 9), *CLEAN[200:400]])) < 1
+
+
+def test_an_object_that_is_waved_fast_fills_few_places():
+    """Its own earlier places lie all along its way. As rivals for its steps, they would make 96."""
+    objects = RecentObjects(np.zeros((0, 3)))
+    for point in np.sin(np.outer(0.33 * np.arange(600), [0.7, 1, 1.23])):
+        objects.add(point, 10.0, 0.08, np.zeros(SKETCH, np.float32))
+    assert objects.count < 30
+
+
+def test_fog_that_makes_all_one_class_is_drift_with_three_images_of_each(tmp_path):
+    bundle = edgetta.Bundle(make_bundle_with_features(tmp_path / "bundle", 10))
+    bundle.calibrate(named(*make_images(30, 10)), policy="temperature")
+    images, labels = make_images(1500, 10, seed=5)
+    with bundle.load() as classifier:
+        assert max(scores(classifier, images[labels == 0])) < 1
+        classifier.predict_batch(pixels(127.5 + 0.3 * (images[labels == 0] - 127.5)))
+        assert classifier.stats().drifted

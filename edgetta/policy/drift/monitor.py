@@ -126,10 +126,18 @@ class DriftMonitor:
         change that makes most objects hard to follow must keep it on: then equal weights count too.
         """
         places = self._objects.oldest_first()
-        frames = np.minimum(self._objects.sightings[places], _MOST_FRAMES)
-        scores = [self._of_measures(places, frames), self._of_directions(places)]
-        if self.drifted:
-            scores.append(self._of_measures(places, np.ones_like(places)))
+        frames, equal = (
+            np.minimum(self._objects.sightings[places], _MOST_FRAMES),
+            np.ones_like(places),
+        )
+        restless, doubt = self._objects.restless(places), self._doubt(places, equal)
+        objects = self._shift.objects(places, restless, self._labels[places], doubt)
+        oddness = np.minimum(self._oddness[places], _MOST_ODD).mean(axis=1)
+        scores = [self._part.score(self._objects.count, objects, oddness, frames)]
+        for counted in (frames, equal) if self.drifted else (frames,):
+            scores.append(self._of_measures(places, counted))
+            if shared := objects._replace(weights=objects.weights * counted).agreement():
+                scores.append(shared.score(self._reference))
         self.score = max(scores)
         self.drifted = self.score > (_ENDS_UNDER if self.drifted else 1)
 
@@ -138,15 +146,6 @@ class DriftMonitor:
         by_class = np.bincount(labels, weights, len(doubt))
         taught = np.bincount(labels, weights * (self._cameras[places] > 0), len(doubt))
         return doubt + _TAUGHT_DOUBT * (taught / np.maximum(1, by_class)) ** 2
-
-    def _of_directions(self, places: np.ndarray) -> float:
-        doubt = self._doubt(places, np.ones_like(places))
-        objects = self._shift.objects(places, self._labels[places], doubt)
-        if not (whole := objects.agreement()):
-            return 0.0
-        oddness = np.minimum(self._oddness[places], _MOST_ODD).mean(axis=1)
-        of_part = self._part.score(self._objects.count, objects, whole, oddness)
-        return max(whole.score(self._reference), of_part)
 
     def _of_measures(self, places: np.ndarray, frames: np.ndarray) -> float:
         """Chance lies in the draw of these objects, and in that of each class's calibration images.

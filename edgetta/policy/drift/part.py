@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from edgetta.policy.drift.reference import DriftReference
-from edgetta.policy.drift.shift import Agreement, Objects
+from edgetta.policy.drift.shift import Objects
 
 _SHARE, _ROUNDS = 0.3, 3  # of the objects that are picked, and how often the pick is improved
 _LEAST_OBJECTS = 50
@@ -20,6 +20,7 @@ _SLIGHT = 0.15  # a gain that is not drift, in the cosines' standard deviations
 _CLEAR = 2.3  # times that, which is drift by itself
 _ODD = 1.15  # the same for the group's mean of the other measures, in their standard deviations
 _CHANCE = 0.04  # the variance of that mean, if its classes' usual values were exact
+_ENOUGH_FRAMES = 0.2  # of all; a few objects that are hard to follow fill many places, with few
 _LASTING = 80  # objects over which the score is averaged
 
 
@@ -27,14 +28,16 @@ class ChangedPart:
     def __init__(self, reference: DriftReference) -> None:
         self._left_over, self._count, self._lasting = float(reference.taught_left_over), 0, 0.0
 
-    def score(self, count: int, objects: Objects, whole: Agreement, oddness: np.ndarray) -> float:
-        """`count` is that of all objects so far. The others are about the recent ones."""
-        now = self._now(objects, whole, oddness) if objects.weights.sum() >= _LEAST_OBJECTS else 0
+    def score(self, count: int, objects: Objects, oddness: np.ndarray, frames: np.ndarray) -> float:
+        """`count` is that of all objects so far. The others have a value for each recent one."""
+        now = self._now(objects, oddness, frames)
         self._lasting += (now - self._lasting) * -math.expm1((self._count - count) / _LASTING)
         self._count = count
         return min(now, self._lasting)
 
-    def _now(self, objects: Objects, whole: Agreement, oddness: np.ndarray) -> float:
+    def _now(self, objects: Objects, oddness: np.ndarray, frames: np.ndarray) -> float:
+        if objects.weights.sum() < _LEAST_OBJECTS or not (whole := objects.agreement()):
+            return 0.0
         picked = _pick(objects, whole.each)
         group = objects.take(picked)
         if not (own := group.agreement()):
@@ -42,10 +45,11 @@ class ChangedPart:
         total = group.weights.sum()
         by_chance = whole.spread * (_BY_PICKING / math.sqrt(total) + _ON_ONE_SIDE * whole.spread)
         gain = own.middle - whole.middle - by_chance
-        shared = gain / (_SLIGHT * whole.spread + own.of_classes + self._left_over)
         class_error = np.dot((group.by_class() / total) ** 2, group.doubt)
+        slight = _SLIGHT * whole.spread + own.of_classes + class_error / 2 + self._left_over
         odd = np.dot(group.weights, oddness[picked]) / total / math.sqrt(1 + class_error / _CHANCE)
-        return float(shared / _CLEAR + odd / _ODD)
+        in_view = min(1, frames[picked].sum() / frames.sum() / _ENOUGH_FRAMES)
+        return float(in_view * (gain / slight / _CLEAR + odd / _ODD))
 
 
 def _pick(objects: Objects, likeness: np.ndarray) -> np.ndarray:

@@ -15,8 +15,7 @@ from edgetta.policy.drift.reference import DriftReference, signs_of
 from edgetta.policy.drift.sightings import WINDOW
 
 _STANDARD_ERRORS = 6
-_TWINS, _ALWAYS_TWINS = 0.5, 0.95  # cosines over which two places count as one object
-_TWINS_BY_CHANCE = 4  # standard deviations, which is more where there are few features
+_TWINS = 0.5  # the cosine over which two places may show one object that is waved about
 _OF_ONE_CLASS = 0.03  # the cosine of its objects, since those that get other labels stay alike
 _OF_DOUBT = 0.5  # the share of a class's `doubt` that is added to that
 
@@ -29,8 +28,6 @@ class SharedShift:
         self._taught = reference.taught_shifts * self._signs
         products = self._taught @ reference.taught_shifts.T
         self._removal = np.linalg.pinv(products, 1e-6) @ reference.taught_shifts
-        by_chance = _TWINS_BY_CHANCE / math.sqrt(reference.means.shape[1])
-        self._twins = np.clip(by_chance, _TWINS, _ALWAYS_TWINS)
         self._directions = np.zeros((WINDOW, len(self._signs)), np.float32)
         self._cosines = np.zeros((WINDOW, WINDOW), np.float32)
 
@@ -43,15 +40,16 @@ class SharedShift:
         cosines = np.einsum("nf,kf->nk", self._directions[places] * self._signs, self._directions)
         self._cosines[places], self._cosines[:, places] = cosines, cosines.T
 
-    def objects(self, places: np.ndarray, labels: np.ndarray, doubt: np.ndarray) -> "Objects":
-        """Places that point almost the same way share one object's weight, as a waved one's do."""
+    def objects(
+        self, places: np.ndarray, restless: np.ndarray, labels: np.ndarray, doubt: np.ndarray
+    ) -> "Objects":
+        """`restless` places that point almost the same way share one object's weight."""
         cosines = self._cosines[places][:, places]
         lengths = np.sqrt(np.maximum(cosines.diagonal(), 1e-12))
         cosines /= np.outer(lengths, lengths)
-        twins = np.count_nonzero(cosines > self._twins, axis=1)
-        return Objects(
-            cosines * (labels[:, None] != labels), 1 / np.maximum(1, twins), labels, doubt
-        )
+        twins = np.count_nonzero(cosines[:, restless] > _TWINS, axis=1)
+        weights = 1 / np.maximum(1, twins * restless)
+        return Objects(cosines * (labels[:, None] != labels), weights, labels, doubt)
 
 
 class Agreement(NamedTuple):

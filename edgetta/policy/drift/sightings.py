@@ -46,6 +46,10 @@ class RecentObjects:
         """Which of these objects moved and then left, and so may have gone on at another place."""
         return (self._costs[places] > 0) & (self._last_seen[places] <= self._frames - _IN_VIEW)
 
+    def restless(self, places: np.ndarray) -> np.ndarray:
+        """Which of these objects have used up much of the change that one place allows."""
+        return self._costs[places] > _MOST_COST / 4
+
     def forget_if_settled(self) -> None:
         """Where many objects stay in view and no new ones come, nothing else pushes out the old."""
         if self._frames - self._last_new > _SETTLED:
