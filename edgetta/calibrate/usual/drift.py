@@ -120,7 +120,8 @@ def fit_drift(
         return None
     new = newness(likeness[scored], lead[scored], cameras[scored])
     if (stale := np.flatnonzero(scored)[from_before(new, cameras[scored], truth[scored])]).size:
-        return fit_drift(source, policy, *np.delete([rows, cameras], stale, axis=1), has_features)
+        rows, cameras = np.delete([rows, cameras], stale, axis=1)
+        return fit_drift(source, policy, rows, cameras, has_features)
     squares, gaps = distances(labels, features, means, basis)
     shifts = taught_shifts(gaps / np.sqrt(squares[:, None]), cameras, samples, signs_of(basis))
     real = np.setdiff1d(cameras, only_hard(new, cameras[scored]))
