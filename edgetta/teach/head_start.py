@@ -12,10 +12,12 @@ from edgetta.policy.fusion import log_softmax
 from edgetta.replay.examples import Examples
 from edgetta.teach.recording import Logits
 
-_RISES = np.linspace(-1.5, 1.5, 61)  # calibrated logits; under 0 if the fit alone costs too much
-_FEW_PHOTOS = 5  # a class with more gets less
+_RISES = np.linspace(-2.5, 1.5, 81)  # calibrated logits; under 0 if the fit alone costs too much
+_FEW_PHOTOS = 5  # a class with more is moved less
 _MOST_LOST = 0.006  # of the other classes' images, to the new classes
-_BLUR = 0.3  # logits; near misses count in part, so that the few images near the edge say more
+# Near misses count in part, since few images lie near the edge. The fewer there are in all, the
+# further out they count: thirty images that are all safe do not show that the next hundred will be.
+_LEAST_BLUR, _BLUR_OF_ONE = 0.3, 5  # logits
 
 
 def head_starts(
@@ -32,8 +34,8 @@ def head_starts(
         temperature = fit_temperature(logits[others, :outputs], labels[others])
         room = _room(*np.hsplit(logits[others] / temperature, [outputs]))
         photos = np.bincount(examples.labels[allowed], minlength=len(found))[outputs:]
-        most = _RISES[-1] / caution * _FEW_PHOTOS / np.maximum(_FEW_PHOTOS, photos)
-        found[outputs:] = temperature * np.clip(room, -most, most)
+        share = _FEW_PHOTOS / np.maximum(_FEW_PHOTOS, photos)
+        found[outputs:] = temperature * np.clip(room, share * _RISES[0], share * _RISES[-1] / caution)
     return found
 
 
@@ -41,5 +43,6 @@ def _room(old: np.ndarray, added: np.ndarray) -> float:
     """From the calibrated logits of the old classes and of the added ones."""
     right = np.exp(log_softmax(old).max(axis=1))  # the chance that there is an answer to lose
     leads = old.max(axis=1) - added.max(axis=1)
-    taken = (1 + np.tanh((_RISES[:, None] - leads) / (2 * _BLUR))) / 2
+    blur = max(_LEAST_BLUR, _BLUR_OF_ONE / np.sqrt(len(leads)))
+    taken = (1 + np.tanh((_RISES[:, None] - leads) / (2 * blur))) / 2
     return float(_RISES[(taken * right).mean(axis=1) <= _MOST_LOST].max(initial=_RISES[0]))
