@@ -35,7 +35,9 @@ def head_starts(
         room = _room(*np.hsplit(logits[others] / temperature, [outputs]))
         photos = np.bincount(examples.labels[allowed], minlength=len(found))[outputs:]
         share = _FEW_PHOTOS / np.maximum(_FEW_PHOTOS, photos)
-        found[outputs:] = temperature * np.clip(room, share * _RISES[0], share * _RISES[-1] / caution)
+        found[outputs:] = temperature * np.clip(
+            room, share * _RISES[0], share * _RISES[-1] / caution
+        )
     return found
 
 

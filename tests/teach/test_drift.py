@@ -8,7 +8,8 @@ from edgetta.bundle.read import open_bundle
 from edgetta.bundle.write import add_file, amend, to_npz
 from edgetta.calibrate.usual.pictures import fit_qualities
 from edgetta.imaging.change import SKETCH
-from edgetta.policy.drift.reference import DriftReference, quality_excess
+from edgetta.policy.checks import QUALITY_FLOOR
+from edgetta.policy.drift.reference import DriftReference, likeliest_cameras, quality_excess
 from edgetta.policy.drift.sightings import RecentObjects
 from tests.support import (
     make_bundle,
@@ -421,3 +422,29 @@ def test_fog_that_makes_all_one_class_is_drift_with_three_images_of_each(tmp_pat
         assert max(scores(classifier, images[labels == 0])) < 1
         classifier.predict_batch(pixels(127.5 + 0.3 * (images[labels == 0] - 127.5)))
         assert classifier.stats().drifted
+
+
+def test_a_small_loss_of_lead_is_drift_once_it_has_lasted(original):
+    with original.load(max_passes=1) as classifier:
+        found = scores(classifier, pixels(127.5 + 0.77 * (make_images(600, seed=7)[0] - 127.5)))
+        assert max(found[:250]) < 1 and classifier.stats().drifted
+
+
+def test_a_taught_camera_excuses_less_in_a_picture_that_is_clearly_not_its_own(original):
+    """The lesson was blurred, and lay at 1 on the only feature. The first frame is blurred too."""
+    reference = DriftReference.from_stored(reference_of(original))._replace(
+        cameras=np.array([[0, 0], [1, -0.5]]),
+        qualities=np.array([[[3.7, 0]], [[3.7, -1]]]),
+        quality_spread=np.full(2, 0.2),
+    )
+    quality = np.exp([[3.7, -1, 0], [3.7, 0, 0], [3.7, 0, 0]]) - QUALITY_FLOOR
+    gaps = np.array([[0.7], [0.7], [1.1]])
+    assert likeliest_cameras(reference, np.zeros(3, int), gaps, quality).tolist() == [1, 0, 1]
+
+
+def test_a_small_lesson_leaves_the_alarm_as_keen_for_an_unrelated_change(bundle, lesson, original):
+    frames = pixels(CLEAN[:300] + 5 * templates(1, 16, seed=11))
+    bundle.teach(lesson)
+    with bundle.load(max_passes=1) as taught, original.load(max_passes=1) as untaught:
+        after, before = (np.mean(scores(each, frames)[100:]) for each in (taught, untaught))
+    assert after > 0.8 * before > 1

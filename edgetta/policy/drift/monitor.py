@@ -12,8 +12,8 @@ looks most like.
 
 Each measure's mean over the last 100 different objects is divided by the most that chance would
 explain. `shift` gives a fourth such figure, for the direction in which they lie, and `part` a
-fifth, for a change to only some of them. The highest is the score, so a score over 1 is drift.
-`sightings` tells the objects apart.
+fifth, for a change to only some of them. That one must be `lasting`, and so must a smaller loss of
+lead. The highest is the score, so a score over 1 is drift. `sightings` tells the objects apart.
 """
 
 import math
@@ -22,12 +22,13 @@ from collections.abc import Callable
 import numpy as np
 
 from edgetta.imaging.change import sketch
-from edgetta.policy.drift.part import ChangedPart
+from edgetta.policy.drift.lasting import Lasting
+from edgetta.policy.drift.part import part_score
 from edgetta.policy.drift.reference import (
     DriftReference,
-    camera_likeness,
     distances,
     leads,
+    likeliest_cameras,
     quality_excess,
 )
 from edgetta.policy.drift.shift import SharedShift
@@ -37,6 +38,7 @@ from edgetta.policy.looks import Outputs
 
 _MOST_ODD = 2.0  # in standard deviations, so that a few wild frames cannot sound the alarm
 _STANDARD_ERRORS = 4.5
+_WINDOWS_OF_THE_LEAD = 4  # the independent ones that its lasting average is worth
 _TAUGHT_DOUBT = 0.1  # added to `doubt` under a taught camera, which changes some classes more
 _ENDS_UNDER = 0.6  # so that a score near 1 does not turn the alarm on and off
 _MOST_FRAMES = 16  # of one object that count: about the last ones, so that it may change
@@ -49,7 +51,9 @@ _MOST_AT_ONCE = 20  # of one call's frames or boxes, which bounds its time
 class DriftMonitor:
     def __init__(self, reference: DriftReference) -> None:
         self._reference, self._objects = reference, RecentObjects(reference.basis)
-        self._shift, self._part = SharedShift(reference), ChangedPart(reference)
+        self._shift = SharedShift(reference)
+        self._lasting_part = Lasting(objects=80, patience=1)
+        self._lasting_lead = Lasting(objects=150, patience=2)
         along = reference.means @ reference.basis.T
         self._centres = np.hstack([reference.means, along]).astype(float)
         self._labels, self._cameras = np.zeros((2, WINDOW), int)
@@ -89,7 +93,7 @@ class DriftMonitor:
         labels, means = logits.argmax(axis=1), reference.means
         features = features[:, : means.shape[1]]  # a reference may lack the last stand-ins
         squares, gaps = distances(labels, features, means, reference.basis)
-        cameras = camera_likeness(gaps, reference.cameras).argmax(axis=1)
+        cameras = likeliest_cameras(reference, labels, gaps, quality)
         oddness = self._measures(squares, cameras, logits, quality)
         points, within = gaps + self._centres[labels], reference.copy_within[labels]
         counted = reference.known[labels] & (quality[:, 0] >= reference.empty_below[labels])
@@ -102,7 +106,8 @@ class DriftMonitor:
             places.append(at)
             counts.append(frames)
         self._shift.add(places, counts, gaps[rows] / np.sqrt(squares[rows, None]))
-        objects.forget_if_settled()
+        if objects.forget_if_settled():
+            self._forget_lasting()
         if objects.count >= LEAST_OBJECTS:
             self._judge()
 
@@ -125,21 +130,28 @@ class DriftMonitor:
         A place therefore weighs more with its frames, or clean video would sound the alarm. But a
         change that makes most objects hard to follow must keep it on: then equal weights count too.
         """
-        places = self._objects.oldest_first()
-        frames, equal = (
-            np.minimum(self._objects.sightings[places], _MOST_FRAMES),
-            np.ones_like(places),
+        places, count = self._objects.oldest_first(), self._objects.count
+        frames = np.minimum(self._objects.sightings[places], _MOST_FRAMES)
+        restless, equal = self._objects.restless(places), np.ones_like(places)
+        objects = self._shift.objects(
+            places, restless, self._labels[places], self._doubt(places, equal)
         )
-        restless, doubt = self._objects.restless(places), self._doubt(places, equal)
-        objects = self._shift.objects(places, restless, self._labels[places], doubt)
         oddness = np.minimum(self._oddness[places], _MOST_ODD).mean(axis=1)
-        scores = [self._part.score(self._objects.count, objects, oddness, frames)]
-        for counted in (frames, equal) if self.drifted else (frames,):
-            scores.append(self._of_measures(places, counted))
-            if shared := objects._replace(weights=objects.weights * counted).agreement():
-                scores.append(shared.score(self._reference))
-        self.score = max(scores)
+        part = part_score(objects, oddness, frames, float(self._reference.taught_left_over))
+        allowed = float(self._reference.slight_shift), self._shift.left_over(places)
+        scores = [self._lasting_part.score(count, part)]
+        for counted in (equal, frames) if self.drifted else (frames,):
+            worst, lead = self._of_measures(places, counted)
+            shared = objects._replace(weights=objects.weights * counted).agreement()
+            scores += worst, shared.score(*allowed) if shared else 0
+        self.score = max(*scores, self._lasting_lead.score(count, lead))
+        if self.drifted and self.score <= _ENDS_UNDER:
+            self._forget_lasting()
         self.drifted = self.score > (_ENDS_UNDER if self.drifted else 1)
+
+    def _forget_lasting(self) -> None:
+        self._lasting_part.forget()
+        self._lasting_lead.forget()
 
     def _doubt(self, places: np.ndarray, weights: np.ndarray) -> np.ndarray:
         labels, doubt = self._labels[places], self._reference.doubt
@@ -147,9 +159,10 @@ class DriftMonitor:
         taught = np.bincount(labels, weights * (self._cameras[places] > 0), len(doubt))
         return doubt + _TAUGHT_DOUBT * (taught / np.maximum(1, by_class)) ** 2
 
-    def _of_measures(self, places: np.ndarray, frames: np.ndarray) -> float:
-        """Chance lies in the draw of these objects, and in that of each class's calibration images.
+    def _of_measures(self, places: np.ndarray, frames: np.ndarray) -> tuple[float, float]:
+        """The highest of their scores, and what the lead's would be if it stayed as it is.
 
+        Chance lies in the draw of these objects, and in that of each class's calibration images.
         Places count for less where an object may fill several, or those in a row are alike.
         """
         weights, independent = np.sqrt(frames), float(frames.sum())
@@ -157,11 +170,15 @@ class DriftMonitor:
         labels, doubt = self._labels[places], self._doubt(places, weights)
         of_classes = np.dot(np.bincount(labels, weights, len(doubt)) ** 2, doubt)
         self._class_error = _STANDARD_ERRORS * math.sqrt(of_classes) / weights.sum()
-        scores = []
-        for oddness in self._oddness[places].T:
-            total = float(np.dot(weights, oddness))
-            rest = weights * (oddness - total / weights.sum())
+        totals, variances = np.zeros((2, 3))
+        for at, oddness in enumerate(self._oddness[places].T):
+            totals[at] = np.dot(weights, oddness)
+            rest = weights * (oddness - totals[at] / weights.sum())
             own, shared = max(independent, np.dot(rest, rest)), np.dot(rest[1:], rest[:-1])
-            variance = max(moving, independent * min(_MOST_ALIKE, (own + shared) / (own - shared)))
-            scores.append(total / (_STANDARD_ERRORS * math.sqrt(variance + of_classes)))
-        return max(scores)
+            alike = min(_MOST_ALIKE, (own + shared) / (own - shared))
+            variances[at] = max(moving, independent * alike)
+        now, lasting = (
+            totals / (_STANDARD_ERRORS * np.sqrt(variances / windows + of_classes))
+            for windows in (1, _WINDOWS_OF_THE_LEAD)
+        )
+        return float(now.max()), float(lasting[1])

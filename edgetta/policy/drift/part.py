@@ -1,15 +1,14 @@
 """Noticing a change to a part of the objects, as under one lamp or one camera of several.
 
 The other objects dilute it in any mean. So the objects that share a direction most are picked out.
-Some always do, by chance or because they have the same background. It is drift only if they share
-it clearly, are odd by the other measures too, and such a group keeps turning up among new objects.
+Some always do, by chance or because they have the same background. The score is over 1 only if they
+share it clearly and are odd by the other measures too.
 """
 
 import math
 
 import numpy as np
 
-from edgetta.policy.drift.reference import DriftReference
 from edgetta.policy.drift.shift import Objects
 
 _SHARE, _ROUNDS = 0.3, 3  # of the objects that are picked, and how often the pick is improved
@@ -21,35 +20,26 @@ _CLEAR = 2.3  # times that, which is drift by itself
 _ODD = 1.15  # the same for the group's mean of the other measures, in their standard deviations
 _CHANCE = 0.04  # the variance of that mean, if its classes' usual values were exact
 _ENOUGH_FRAMES = 0.2  # of all; a few objects that are hard to follow fill many places, with few
-_LASTING = 80  # objects over which the score is averaged
 
 
-class ChangedPart:
-    def __init__(self, reference: DriftReference) -> None:
-        self._left_over, self._count, self._lasting = float(reference.taught_left_over), 0, 0.0
-
-    def score(self, count: int, objects: Objects, oddness: np.ndarray, frames: np.ndarray) -> float:
-        """`count` is that of all objects so far. The others have a value for each recent one."""
-        now = self._now(objects, oddness, frames)
-        self._lasting += (now - self._lasting) * -math.expm1((self._count - count) / _LASTING)
-        self._count = count
-        return min(now, self._lasting)
-
-    def _now(self, objects: Objects, oddness: np.ndarray, frames: np.ndarray) -> float:
-        if objects.weights.sum() < _LEAST_OBJECTS or not (whole := objects.agreement()):
-            return 0.0
-        picked = _pick(objects, whole.each)
-        group = objects.take(picked)
-        if not (own := group.agreement()):
-            return 0.0
-        total = group.weights.sum()
-        by_chance = whole.spread * (_BY_PICKING / math.sqrt(total) + _ON_ONE_SIDE * whole.spread)
-        gain = own.middle - whole.middle - by_chance
-        class_error = np.dot((group.by_class() / total) ** 2, group.doubt)
-        slight = _SLIGHT * whole.spread + own.of_classes + class_error / 2 + self._left_over
-        odd = np.dot(group.weights, oddness[picked]) / total / math.sqrt(1 + class_error / _CHANCE)
-        in_view = min(1, frames[picked].sum() / frames.sum() / _ENOUGH_FRAMES)
-        return float(in_view * (gain / slight / _CLEAR + odd / _ODD))
+def part_score(
+    objects: Objects, oddness: np.ndarray, frames: np.ndarray, left_over: float
+) -> float:
+    """`oddness` and `frames` have a value for each object. `left_over` is a taught camera's."""
+    if objects.weights.sum() < _LEAST_OBJECTS or not (whole := objects.agreement()):
+        return 0.0
+    picked = _pick(objects, whole.each)
+    group = objects.take(picked)
+    if not (own := group.agreement()):
+        return 0.0
+    total = group.weights.sum()
+    by_chance = whole.spread * (_BY_PICKING / math.sqrt(total) + _ON_ONE_SIDE * whole.spread)
+    gain = own.middle - whole.middle - by_chance
+    class_error = np.dot((group.by_class() / total) ** 2, group.doubt)
+    slight = _SLIGHT * whole.spread + own.of_classes + class_error / 2 + left_over
+    odd = np.dot(group.weights, oddness[picked]) / total / math.sqrt(1 + class_error / _CHANCE)
+    in_view = min(1, frames[picked].sum() / frames.sum() / _ENOUGH_FRAMES)
+    return float(in_view * (gain / slight / _CLEAR + odd / _ODD))
 
 
 def _pick(objects: Objects, likeness: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from edgetta.policy.checks import log_quality, unit_length
 
 _USUAL_QUALITY = 1.25  # standard deviations, within which a picture is not odd at all
+_CLEARLY_OLD = 3  # squared standard deviations, or four and a half times as likely
 
 
 class DriftReference(NamedTuple):
@@ -67,8 +68,17 @@ def quality_excess(
     labels: np.ndarray, quality: np.ndarray, qualities: np.ndarray, spread: np.ndarray
 ) -> np.ndarray:
     """How far each picture lies past what is usual for its label, under the nearest camera."""
+    return np.maximum(
+        0, _quality_gaps(labels, quality, qualities, spread).min(axis=0) - _USUAL_QUALITY
+    )
+
+
+def _quality_gaps(
+    labels: np.ndarray, quality: np.ndarray, qualities: np.ndarray, spread: np.ndarray
+) -> np.ndarray:
+    """(cameras, pictures), in standard deviations."""
     gaps = (contrast_and_sharpness(quality) - qualities[:, labels]) / spread
-    return np.maximum(0, np.hypot(gaps[..., 0], gaps[..., 1]).min(axis=0) - _USUAL_QUALITY)
+    return np.hypot(gaps[..., 0], gaps[..., 1])
 
 
 def distances(
@@ -93,3 +103,17 @@ def signs_of(basis: np.ndarray) -> np.ndarray:
 def camera_likeness(gaps: np.ndarray, cameras: np.ndarray) -> np.ndarray:
     """`gaps` are from `distances`. A camera has a weight for each of their parts, and a bias."""
     return np.einsum("nf,cf->nc", gaps, cameras[:, :-1]) + cameras[:, -1]
+
+
+def likeliest_cameras(
+    reference: DriftReference, labels: np.ndarray, gaps: np.ndarray, quality: np.ndarray
+) -> np.ndarray:
+    """Other changes can move features a little toward a taught camera, and it would excuse them.
+
+    So a picture that is clearly the calibrated camera's must be as far along as the lesson was,
+    and not only half way.
+    """
+    squares = _quality_gaps(labels, quality, reference.qualities, reference.quality_spread) ** 2
+    looks_old = squares[0] + _CLEARLY_OLD < squares[1:].min(axis=0, initial=np.inf)
+    handicap = np.outer(looks_old, reference.cameras[:, -1])
+    return (camera_likeness(gaps, reference.cameras) + handicap).argmax(axis=1)

@@ -16,6 +16,7 @@ from edgetta.policy.drift.sightings import WINDOW
 
 _STANDARD_ERRORS = 6
 _TWINS = 0.5  # the cosine over which two places may show one object that is waved about
+_SLACK = 1.4  # for a lesson whose images lay further out than its camera's usually do
 _OF_ONE_CLASS = 0.03  # the cosine of its objects, since those that get other labels stay alike
 _OF_DOUBT = 0.5  # the share of a class's `doubt` that is added to that
 
@@ -28,6 +29,10 @@ class SharedShift:
         self._taught = reference.taught_shifts * self._signs
         products = self._taught @ reference.taught_shifts.T
         self._removal = np.linalg.pinv(products, 1e-6) @ reference.taught_shifts
+        # A lesson's own images lie further along their mean than the next ones will.
+        self._left_over = float(reference.taught_left_over)
+        self._expected = np.maximum(1e-6, products.diagonal() - self._left_over)
+        self._along = np.zeros((WINDOW, len(self._taught)), np.float32)
         self._directions = np.zeros((WINDOW, len(self._signs)), np.float32)
         self._cosines = np.zeros((WINDOW, WINDOW), np.float32)
 
@@ -35,10 +40,18 @@ class SharedShift:
         """Each direction, a gap of unit length, joins the mean of that many frames at its place."""
         along = np.einsum("nf,tf->nt", directions, self._taught)
         directions = directions - np.einsum("nt,tf->nf", along, self._removal)
-        for at, count, direction in zip(places, frames, directions, strict=True):
+        for at, count, direction, own in zip(places, frames, directions, along, strict=True):
+            self._along[at] += (own - self._along[at]) / count
             self._directions[at] += (direction - self._directions[at]) / count
         cosines = np.einsum("nf,kf->nk", self._directions[places] * self._signs, self._directions)
         self._cosines[places], self._cosines[:, places] = cosines, cosines.T
+
+    def left_over(self, places: np.ndarray) -> float:
+        """The cosine that taught cameras may leave, as far as these objects lie along theirs."""
+        if not len(self._expected):
+            return self._left_over
+        share = (self._along[places].mean(axis=0) / self._expected).max()
+        return self._left_over * float(np.clip(_SLACK * share, 0, 1)) ** 2
 
     def objects(
         self, places: np.ndarray, restless: np.ndarray, labels: np.ndarray, doubt: np.ndarray
@@ -61,10 +74,10 @@ class Agreement(NamedTuple):
     error: float  # of their mean, in `spread`
     of_classes: float  # the cosine that a few classes can give by themselves
 
-    def score(self, reference: DriftReference) -> float:
+    def score(self, slight_shift: float, left_over: float) -> float:
         """The middle object's, over what is not drift."""
-        slight = (reference.slight_shift + _STANDARD_ERRORS * self.error) * self.spread
-        return self.middle / float(slight + self.of_classes + reference.taught_left_over)
+        slight = (slight_shift + _STANDARD_ERRORS * self.error) * self.spread
+        return self.middle / float(slight + self.of_classes + left_over)
 
 
 class Objects(NamedTuple):

@@ -50,12 +50,13 @@ class RecentObjects:
         """Which of these objects have used up much of the change that one place allows."""
         return self._costs[places] > _MOST_COST / 4
 
-    def forget_if_settled(self) -> None:
+    def forget_if_settled(self) -> bool:
         """Where many objects stay in view and no new ones come, nothing else pushes out the old."""
-        if self._frames - self._last_new > _SETTLED:
-            until = self._frames - _IN_VIEW
-            if np.count_nonzero(self._last_seen > until) >= LEAST_OBJECTS:
-                self._forgotten_until = until
+        until = self._frames - _IN_VIEW
+        is_quiet = self._frames - self._last_new > _SETTLED
+        if settled := is_quiet and np.count_nonzero(self._last_seen > until) >= LEAST_OBJECTS:
+            self._forgotten_until = until
+        return settled
 
     def add(self, point: np.ndarray, square: float, copy_within: float, sketch: np.ndarray) -> int:
         """The place of a frame's object.
