@@ -131,20 +131,28 @@ class DriftMonitor:
         change that makes most objects hard to follow must keep it on: then equal weights count too.
         """
         places, count = self._objects.oldest_first(), self._objects.count
-        frames = np.minimum(self._objects.sightings[places], _MOST_FRAMES)
-        restless, equal = self._objects.restless(places), np.ones_like(places)
-        objects = self._shift.objects(
-            places, restless, self._labels[places], self._doubt(places, equal)
+        frames, equal = (
+            np.minimum(self._objects.sightings[places], _MOST_FRAMES),
+            np.ones_like(places),
         )
+        restless, doubt = self._objects.restless(places), self._doubt(places, equal)
+        objects = self._shift.objects(places, restless, self._labels[places], doubt)
         oddness = np.minimum(self._oddness[places], _MOST_ODD).mean(axis=1)
         part = part_score(objects, oddness, frames, float(self._reference.taught_left_over))
-        allowed = float(self._reference.slight_shift), self._shift.left_over(places)
-        scores = [self._lasting_part.score(count, part)]
-        for counted in (equal, frames) if self.drifted else (frames,):
-            worst, lead = self._of_measures(places, counted)
-            shared = objects._replace(weights=objects.weights * counted).agreement()
-            scores += worst, shared.score(*allowed) if shared else 0
-        self.score = max(*scores, self._lasting_lead.score(count, lead))
+        scores = []
+        if self.drifted:
+            scores = [
+                self._of_measures(places, equal)[0],
+                self._shift.score(places, objects, equal),
+            ]
+        worst, lead = self._of_measures(places, frames)
+        self.score = max(
+            *scores,
+            worst,
+            self._shift.score(places, objects, frames),
+            self._lasting_part.score(count, part),
+            self._lasting_lead.score(count, lead),
+        )
         if self.drifted and self.score <= _ENDS_UNDER:
             self._forget_lasting()
         self.drifted = self.score > (_ENDS_UNDER if self.drifted else 1)

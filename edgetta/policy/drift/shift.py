@@ -25,12 +25,12 @@ class SharedShift:
     """It keeps each object at the place that `RecentObjects` gave it."""
 
     def __init__(self, reference: DriftReference) -> None:
-        self._signs = signs_of(reference.basis)
+        self._slight, self._signs = float(reference.slight_shift), signs_of(reference.basis)
         self._taught = reference.taught_shifts * self._signs
         products = self._taught @ reference.taught_shifts.T
         self._removal = np.linalg.pinv(products, 1e-6) @ reference.taught_shifts
-        # A lesson's own images lie further along their mean than the next ones will.
         self._left_over = float(reference.taught_left_over)
+        # A lesson's own images lie further along their mean than the next ones will.
         self._expected = np.maximum(1e-6, products.diagonal() - self._left_over)
         self._along = np.zeros((WINDOW, len(self._taught)), np.float32)
         self._directions = np.zeros((WINDOW, len(self._signs)), np.float32)
@@ -46,7 +46,14 @@ class SharedShift:
         cosines = np.einsum("nf,kf->nk", self._directions[places] * self._signs, self._directions)
         self._cosines[places], self._cosines[:, places] = cosines, cosines.T
 
-    def left_over(self, places: np.ndarray) -> float:
+    def score(self, places: np.ndarray, objects: "Objects", frames: np.ndarray) -> float:
+        """The middle object's mean cosine with those of other classes, over what is not drift."""
+        if not (found := objects._replace(weights=objects.weights * frames).agreement()):
+            return 0.0
+        slight = (self._slight + _STANDARD_ERRORS * found.error) * found.spread
+        return found.middle / float(slight + found.of_classes + self._left_by_lessons(places))
+
+    def _left_by_lessons(self, places: np.ndarray) -> float:
         """The cosine that taught cameras may leave, as far as these objects lie along theirs."""
         if not len(self._expected):
             return self._left_over
@@ -73,11 +80,6 @@ class Agreement(NamedTuple):
     spread: float  # the cosines' standard deviation
     error: float  # of their mean, in `spread`
     of_classes: float  # the cosine that a few classes can give by themselves
-
-    def score(self, slight_shift: float, left_over: float) -> float:
-        """The middle object's, over what is not drift."""
-        slight = (slight_shift + _STANDARD_ERRORS * self.error) * self.spread
-        return self.middle / float(slight + self.of_classes + left_over)
 
 
 class Objects(NamedTuple):

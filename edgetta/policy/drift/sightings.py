@@ -52,11 +52,12 @@ class RecentObjects:
 
     def forget_if_settled(self) -> bool:
         """Where many objects stay in view and no new ones come, nothing else pushes out the old."""
-        until = self._frames - _IN_VIEW
-        is_quiet = self._frames - self._last_new > _SETTLED
-        if settled := is_quiet and np.count_nonzero(self._last_seen > until) >= LEAST_OBJECTS:
-            self._forgotten_until = until
-        return settled
+        if self._frames - self._last_new > _SETTLED:
+            until = self._frames - _IN_VIEW
+            if np.count_nonzero(self._last_seen > until) >= LEAST_OBJECTS:
+                self._forgotten_until = until
+                return True
+        return False
 
     def add(self, point: np.ndarray, square: float, copy_within: float, sketch: np.ndarray) -> int:
         """The place of a frame's object.
