@@ -148,11 +148,13 @@ class _Teacher:
                 parts.append((fold == part, self._corrections(allowed & (fold != part), caution)))
                 advance(1)
         unseen = corrected(self._examples, self._classes, parts)
-        for model in self._current:
-            rises = head_starts(self._examples, unseen, model, allowed, caution)
-            for _, fitted in parts:
-                fitted[model] = fitted[model]._replace(bias=fitted[model].bias + rises)
-        return parts[-1][1], corrected(self._examples, self._classes, parts)
+        if any(seen.logits.shape[1] < self._classes for seen in self._examples.looks.values()):
+            for model in self._current:
+                rises = head_starts(self._examples, unseen, model, allowed, caution)
+                for _, fitted in parts:
+                    fitted[model] = fitted[model]._replace(bias=fitted[model].bias + rises)
+            unseen = corrected(self._examples, self._classes, parts)
+        return parts[-1][1], unseen
 
     def _tests(
         self, name: str, recording: Recording, usable: np.ndarray, held: np.ndarray

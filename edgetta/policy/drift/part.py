@@ -1,8 +1,8 @@
 """Noticing a change to a part of the objects, as under one lamp or one camera of several.
 
 The other objects dilute it in any mean. So the objects that share a direction most are picked out.
-Some always do, by chance or because they have the same background. The score is over 1 only if they
-share it clearly and are odd by the other measures too.
+Some always do, by chance or because they have the same background. The score adds how far they
+share it beyond that to how odd they are by the other measures.
 """
 
 import math
