@@ -9,7 +9,12 @@ from edgetta.bundle.write import add_file, amend, to_npz
 from edgetta.calibrate.usual.pictures import fit_qualities
 from edgetta.imaging.change import SKETCH
 from edgetta.policy.checks import QUALITY_FLOOR
-from edgetta.policy.drift.reference import DriftReference, likeliest_cameras, quality_excess
+from edgetta.policy.drift.reference import (
+    DriftReference,
+    likeliest_cameras,
+    quality_excess,
+    quality_gaps,
+)
 from edgetta.policy.drift.sightings import RecentObjects
 from tests.support import (
     make_bundle,
@@ -383,7 +388,7 @@ def test_a_lesson_of_old_and_new_light_makes_both_usual():
     quality = np.exp(random.normal([3.7, 0, -9], 0.2, (260, 3)))
     quality[240:, 0] *= 0.3
     qualities, spread = fit_qualities(quality, labels, (np.arange(260) >= 200).astype(int), 4)
-    excess = quality_excess(labels, quality, qualities, spread)
+    excess = quality_excess(quality_gaps(labels, quality, qualities, spread))
     assert excess[:240].mean() < 0.3 and excess[240:].mean() < 0.3
 
 
@@ -394,8 +399,18 @@ def test_a_change_to_one_camera_of_three_is_drift_until_it_ends(original, streng
     with original.load(max_passes=1) as classifier:
         classifier.predict_batch(frames)
         assert classifier.stats().drifted
-        classifier.predict_batch(CLEAN[300:450])
+        classifier.predict_batch(CLEAN[300:500])
         assert not classifier.stats().drifted
+
+
+def test_the_alarm_stays_on_through_a_lull_in_a_faint_change(original, caplog):
+    frames, at = CLEAN.copy(), np.arange(len(CLEAN))
+    changed = (at % 3 == 0) & ((at < 340) | (at >= 400))
+    frames[changed] = pixels(frames[changed] + 7 * templates(1, 16, seed=9))
+    with original.load(max_passes=1) as classifier:
+        caplog.clear()
+        scores(classifier, frames)
+    assert [text[:6] for text in caplog.messages] == ["Drift:"]
 
 
 def test_a_lesson_that_is_mostly_from_before_the_change_ends_the_alarm(bundle):
@@ -426,20 +441,20 @@ def test_fog_that_makes_all_one_class_is_drift_with_three_images_of_each(tmp_pat
 
 def test_a_small_loss_of_lead_is_drift_once_it_has_lasted(original):
     with original.load(max_passes=1) as classifier:
-        found = scores(classifier, pixels(127.5 + 0.77 * (make_images(600, seed=7)[0] - 127.5)))
+        found = scores(classifier, pixels(127.5 + 0.88 * (make_images(600, seed=7)[0] - 127.5)))
         assert max(found[:250]) < 1 and classifier.stats().drifted
 
 
-def test_a_taught_camera_excuses_less_in_a_picture_that_is_clearly_not_its_own(original):
+def test_a_taught_camera_excuses_less_in_a_picture_that_is_clearly_not_its_own():
     """The lesson was blurred, and lay at 1 on the only feature. The first frame is blurred too."""
-    reference = DriftReference.from_stored(reference_of(original))._replace(
-        cameras=np.array([[0, 0], [1, -0.5]]),
-        qualities=np.array([[[3.7, 0]], [[3.7, -1]]]),
-        quality_spread=np.full(2, 0.2),
-    )
+    cameras, qualities = np.array([[0, 0], [1, -0.5]]), np.array([[[3.7, 0]], [[3.7, -1]]])
     quality = np.exp([[3.7, -1, 0], [3.7, 0, 0], [3.7, 0, 0]]) - QUALITY_FLOOR
-    gaps = np.array([[0.7], [0.7], [1.1]])
-    assert likeliest_cameras(reference, np.zeros(3, int), gaps, quality).tolist() == [1, 0, 1]
+    pictures = quality_gaps(np.zeros(3, int), quality, qualities, np.full(2, 0.2))
+    assert likeliest_cameras(np.array([[0.7], [0.7], [1.1]]), cameras, pictures).tolist() == [
+        1,
+        0,
+        1,
+    ]
 
 
 def test_a_small_lesson_leaves_the_alarm_as_keen_for_an_unrelated_change(bundle, lesson, original):

@@ -41,16 +41,17 @@ def taught_shifts(
     return shifts, np.array(left_over)
 
 
-def newness(likeness: np.ndarray, leads: np.ndarray, cameras: np.ndarray) -> np.ndarray:
-    """Of the old images with as small a lead, the share that look less like each image's camera.
+def newness(likeness: np.ndarray, logits: np.ndarray, cameras: np.ndarray) -> np.ndarray:
+    """Of the old images that were as hard, the share that look less like each image's camera.
 
     People teach the frames that the model found hardest. If that alone made a camera, the alarm
     would excuse every change that makes frames hard. `likeness` is (images, cameras), held out.
     """
     old, found = np.flatnonzero(cameras == 0), np.ones(len(cameras))
+    ease = np.ptp(np.partition(logits, -2, axis=1)[:, -2:], axis=1)
     for camera in np.unique(cameras[cameras > 0]).tolist():
         own, margins = cameras == camera, likeness[:, camera] - likeness[:, 0]
-        as_hard = old[np.argsort(np.abs(leads[old] - leads[own, None]))[:, :_AS_HARD]]
+        as_hard = old[np.argsort(np.abs(ease[old] - ease[own, None]))[:, :_AS_HARD]]
         found[own] = np.mean(margins[own, None] > margins[as_hard], axis=1)
     return found
 

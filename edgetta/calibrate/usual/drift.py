@@ -32,6 +32,7 @@ from edgetta.policy.drift.reference import (
     distances,
     leads,
     quality_excess,
+    quality_gaps,
     signs_of,
 )
 from edgetta.policy.drift.stand_ins import needed_outputs, stand_ins
@@ -118,7 +119,7 @@ def fit_drift(
     scored = np.isfinite(logs) & (quality[:, 0] >= empty[labels])
     if len(np.unique(samples[scored & old])) < LEAST_SAMPLES:
         return None
-    new = newness(likeness[scored], lead[scored], cameras[scored])
+    new = newness(likeness[scored], logits[scored], cameras[scored])
     if (stale := np.flatnonzero(scored)[from_before(new, cameras[scored], truth[scored])]).size:
         rows, cameras = np.delete([rows, cameras], stale, axis=1)
         return fit_drift(source, policy, rows, cameras, has_features)
@@ -178,7 +179,7 @@ def _held_out(images: _Images, classes: int) -> tuple[np.ndarray, np.ndarray, np
         weights = tell_apart(gaps, cameras, others, signs_of(basis))
         likeness[held] = camera_likeness(gaps[held], weights)
         fitted = fit_qualities(quality[others], truth[others], cameras[others], classes)
-        excess[held] = quality_excess(labels[held], quality[held], *fitted)
+        excess[held] = quality_excess(quality_gaps(labels[held], quality[held], *fitted))
     return logs, likeness, excess
 
 

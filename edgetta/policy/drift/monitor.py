@@ -3,7 +3,7 @@
 A frame has three measures:
 
 - the log of the Mahalanobis distance from its features to its predicted class's, as in `checks`;
-- the lead of its best logit over the next, which shrinks even where the features move little;
+- the lead of its best logit over the others, which shrinks even where the features move little;
 - how far its contrast and sharpness lie from that class's.
 
 Each is taken less what is usual for that class, so another mix of classes changes nothing, and in
@@ -30,6 +30,7 @@ from edgetta.policy.drift.reference import (
     leads,
     likeliest_cameras,
     quality_excess,
+    quality_gaps,
 )
 from edgetta.policy.drift.shift import SharedShift
 from edgetta.policy.drift.sightings import LEAST_OBJECTS, WINDOW, RecentObjects
@@ -38,9 +39,12 @@ from edgetta.policy.looks import Outputs
 
 _MOST_ODD = 2.0  # in standard deviations, so that a few wild frames cannot sound the alarm
 _STANDARD_ERRORS = 4.5
-_WINDOWS_OF_THE_LEAD = 4  # the independent ones that its lasting average is worth
+# The lead's lasting mean is worth several independent windows. And it has less room for the error
+# of the calibration, which is drawn once, while each new window is a new chance to err.
+_WINDOWS_OF_THE_LEAD, _CALIBRATION_IN_THE_LEAD = 4, 0.5
 _TAUGHT_DOUBT = 0.1  # added to `doubt` under a taught camera, which changes some classes more
 _ENDS_UNDER = 0.6  # so that a score near 1 does not turn the alarm on and off
+_CLEAR_FALL = 5  # a score must fall by this factor to end the alarm sooner than its lasting mean
 _MOST_FRAMES = 16  # of one object that count: about the last ones, so that it may change
 _MOST_ALIKE = 2  # objects in a row that count as one; the start of drift looks like more
 LEAST_AT_ONCE = 8  # frames; each takes twice as long alone, since a pass empties the CPU's caches
@@ -52,8 +56,7 @@ class DriftMonitor:
     def __init__(self, reference: DriftReference) -> None:
         self._reference, self._objects = reference, RecentObjects(reference.basis)
         self._shift = SharedShift(reference)
-        self._lasting_part = Lasting(objects=80, patience=1)
-        self._lasting_lead = Lasting(objects=150, patience=2)
+        self._part, self._lead, self._level = Lasting(80), Lasting(150), Lasting(80)
         along = reference.means @ reference.basis.T
         self._centres = np.hstack([reference.means, along]).astype(float)
         self._labels, self._cameras = np.zeros((2, WINDOW), int)
@@ -93,8 +96,9 @@ class DriftMonitor:
         labels, means = logits.argmax(axis=1), reference.means
         features = features[:, : means.shape[1]]  # a reference may lack the last stand-ins
         squares, gaps = distances(labels, features, means, reference.basis)
-        cameras = likeliest_cameras(reference, labels, gaps, quality)
-        oddness = self._measures(squares, cameras, logits, quality)
+        pictures = quality_gaps(labels, quality, reference.qualities, reference.quality_spread)
+        cameras = likeliest_cameras(gaps, reference.cameras, pictures)
+        oddness = self._measures(squares, cameras, logits, quality_excess(pictures))
         points, within = gaps + self._centres[labels], reference.copy_within[labels]
         counted = reference.known[labels] & (quality[:, 0] >= reference.empty_below[labels])
         rows, places, counts = np.flatnonzero(counted), [], []
@@ -112,11 +116,10 @@ class DriftMonitor:
             self._judge()
 
     def _measures(
-        self, squares: np.ndarray, cameras: np.ndarray, logits: np.ndarray, quality: np.ndarray
+        self, squares: np.ndarray, cameras: np.ndarray, logits: np.ndarray, excess: np.ndarray
     ) -> np.ndarray:
         reference, labels = self._reference, logits.argmax(axis=1)
         of_distance, of_lead = reference.usual_of_cameras[cameras].T
-        excess = quality_excess(labels, quality, reference.qualities, reference.quality_spread)
         measures = (
             (np.log(squares) - reference.usual[labels]) / reference.spread - of_distance,
             (reference.usual_lead[labels] - leads(logits)) / reference.lead_spread - of_lead,
@@ -130,36 +133,32 @@ class DriftMonitor:
         A place therefore weighs more with its frames, or clean video would sound the alarm. But a
         change that makes most objects hard to follow must keep it on: then equal weights count too.
         """
-        places, count = self._objects.oldest_first(), self._objects.count
-        frames, equal = (
-            np.minimum(self._objects.sightings[places], _MOST_FRAMES),
-            np.ones_like(places),
-        )
+        places = self._objects.oldest_first()
+        frames, equal = self._objects.sightings[places].clip(0, _MOST_FRAMES), np.ones_like(places)
         restless, doubt = self._objects.restless(places), self._doubt(places, equal)
         objects = self._shift.objects(places, restless, self._labels[places], doubt)
         oddness = np.minimum(self._oddness[places], _MOST_ODD).mean(axis=1)
         part = part_score(objects, oddness, frames, float(self._reference.taught_left_over))
-        scores = []
+        worst, lead, self._class_error = self._of_measures(places, frames)
+        scores = [worst, self._shift.score(places, objects, frames)]
         if self.drifted:
-            scores = [
-                self._of_measures(places, equal)[0],
-                self._shift.score(places, objects, equal),
-            ]
-        worst, lead = self._of_measures(places, frames)
-        self.score = max(
-            *scores,
-            worst,
-            self._shift.score(places, objects, frames),
-            self._lasting_part.score(count, part),
-            self._lasting_lead.score(count, lead),
-        )
+            scores += self._of_measures(places, equal)[0], self._shift.score(places, objects, equal)
+        self.score = self._with_lasting(max(scores), part, lead)
         if self.drifted and self.score <= _ENDS_UNDER:
             self._forget_lasting()
         self.drifted = self.score > (_ENDS_UNDER if self.drifted else 1)
 
+    def _with_lasting(self, score: float, part: float, lead: float) -> float:
+        """The present scores bound the lasting ones, so that the alarm ends soon after a change."""
+        count, now = self._objects.count, max(score, part)
+        part = min(part, self._part.mean(count, part))
+        lead = min(2 * lead, self._lead.mean(count, lead))
+        level = self._level.mean(count, now)
+        return max(score, part, lead, level if self.drifted and _CLEAR_FALL * now > level else 0)
+
     def _forget_lasting(self) -> None:
-        self._lasting_part.forget()
-        self._lasting_lead.forget()
+        for each in self._part, self._lead, self._level:
+            each.forget()
 
     def _doubt(self, places: np.ndarray, weights: np.ndarray) -> np.ndarray:
         labels, doubt = self._labels[places], self._reference.doubt
@@ -167,8 +166,8 @@ class DriftMonitor:
         taught = np.bincount(labels, weights * (self._cameras[places] > 0), len(doubt))
         return doubt + _TAUGHT_DOUBT * (taught / np.maximum(1, by_class)) ** 2
 
-    def _of_measures(self, places: np.ndarray, frames: np.ndarray) -> tuple[float, float]:
-        """The highest of their scores, and what the lead's would be if it stayed as it is.
+    def _of_measures(self, places: np.ndarray, frames: np.ndarray) -> tuple[float, float, float]:
+        """Their highest score, the lead's if it stayed as it is, and these classes' error.
 
         Chance lies in the draw of these objects, and in that of each class's calibration images.
         Places count for less where an object may fill several, or those in a row are alike.
@@ -177,7 +176,6 @@ class DriftMonitor:
         moving = independent + frames[self._objects.may_have_split(places)].sum()
         labels, doubt = self._labels[places], self._doubt(places, weights)
         of_classes = np.dot(np.bincount(labels, weights, len(doubt)) ** 2, doubt)
-        self._class_error = _STANDARD_ERRORS * math.sqrt(of_classes) / weights.sum()
         totals, variances = np.zeros((2, 3))
         for at, oddness in enumerate(self._oddness[places].T):
             totals[at] = np.dot(weights, oddness)
@@ -185,8 +183,9 @@ class DriftMonitor:
             own, shared = max(independent, np.dot(rest, rest)), np.dot(rest[1:], rest[:-1])
             alike = min(_MOST_ALIKE, (own + shared) / (own - shared))
             variances[at] = max(moving, independent * alike)
-        now, lasting = (
-            totals / (_STANDARD_ERRORS * np.sqrt(variances / windows + of_classes))
-            for windows in (1, _WINDOWS_OF_THE_LEAD)
+        lasting = variances[1] / _WINDOWS_OF_THE_LEAD + _CALIBRATION_IN_THE_LEAD * of_classes
+        return (
+            float((totals / np.sqrt(variances + of_classes)).max()) / _STANDARD_ERRORS,
+            float(totals[1]) / math.sqrt(lasting) / _STANDARD_ERRORS,
+            _STANDARD_ERRORS * math.sqrt(of_classes) / weights.sum(),
         )
-        return float(now.max()), float(lasting[1])

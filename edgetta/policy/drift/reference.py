@@ -56,29 +56,25 @@ class DriftReference(NamedTuple):
 
 
 def leads(logits: np.ndarray) -> np.ndarray:
-    best = np.partition(logits, -2, axis=1)
-    return best[:, -1] - best[:, -2]
+    """Of the best logit over the mean of all. That over the next one is noisier, and hears less."""
+    return logits.max(axis=1) - logits.mean(axis=1)
 
 
 def contrast_and_sharpness(quality: np.ndarray) -> np.ndarray:
     return log_quality(quality)[:, :2]
 
 
-def quality_excess(
+def quality_gaps(
     labels: np.ndarray, quality: np.ndarray, qualities: np.ndarray, spread: np.ndarray
 ) -> np.ndarray:
-    """How far each picture lies past what is usual for its label, under the nearest camera."""
-    return np.maximum(
-        0, _quality_gaps(labels, quality, qualities, spread).min(axis=0) - _USUAL_QUALITY
-    )
-
-
-def _quality_gaps(
-    labels: np.ndarray, quality: np.ndarray, qualities: np.ndarray, spread: np.ndarray
-) -> np.ndarray:
-    """(cameras, pictures), in standard deviations."""
+    """(cameras, pictures): the standard deviations from what is usual for each one's label."""
     gaps = (contrast_and_sharpness(quality) - qualities[:, labels]) / spread
     return np.hypot(gaps[..., 0], gaps[..., 1])
+
+
+def quality_excess(pictures: np.ndarray) -> np.ndarray:
+    """How far each lies past what is usual under the nearest camera, from its `quality_gaps`."""
+    return np.maximum(0, pictures.min(axis=0) - _USUAL_QUALITY)
 
 
 def distances(
@@ -105,15 +101,13 @@ def camera_likeness(gaps: np.ndarray, cameras: np.ndarray) -> np.ndarray:
     return np.einsum("nf,cf->nc", gaps, cameras[:, :-1]) + cameras[:, -1]
 
 
-def likeliest_cameras(
-    reference: DriftReference, labels: np.ndarray, gaps: np.ndarray, quality: np.ndarray
-) -> np.ndarray:
+def likeliest_cameras(gaps: np.ndarray, cameras: np.ndarray, pictures: np.ndarray) -> np.ndarray:
     """Other changes can move features a little toward a taught camera, and it would excuse them.
 
     So a picture that is clearly the calibrated camera's must be as far along as the lesson was,
-    and not only half way.
+    and not only half way. `pictures` are from `quality_gaps`.
     """
-    squares = _quality_gaps(labels, quality, reference.qualities, reference.quality_spread) ** 2
+    squares = pictures**2
     looks_old = squares[0] + _CLEARLY_OLD < squares[1:].min(axis=0, initial=np.inf)
-    handicap = np.outer(looks_old, reference.cameras[:, -1])
-    return (camera_likeness(gaps, reference.cameras) + handicap).argmax(axis=1)
+    handicap = np.outer(looks_old, cameras[:, -1])
+    return (camera_likeness(gaps, cameras) + handicap).argmax(axis=1)
