@@ -12,12 +12,13 @@ from edgetta.policy.fusion import log_softmax
 from edgetta.replay.examples import Examples
 from edgetta.teach.recording import Logits
 
-_RISES = np.linspace(-2.5, 1.5, 81)  # calibrated logits; under 0 if the fit alone costs too much
+_RISES = np.linspace(-3, 1.5, 91)  # calibrated logits; under 0 if the fit alone costs too much
 _FEW_PHOTOS = 5  # a class with more is moved less
 _MOST_LOST = 0.006  # of the other classes' images, to the new classes
 # Near misses count in part, since few images lie near the edge. The fewer there are in all, the
 # further out they count: thirty images that are all safe do not show that the next hundred will be.
-_LEAST_BLUR, _BLUR_OF_ONE = 0.3, 5  # logits
+_LEAST_BLUR, _BLUR_OF_ONE = 0.3, 7  # logits
+LEAST_OTHERS = 40  # images of the other classes; with fewer, no rise is known to be safe
 
 
 def head_starts(

@@ -21,6 +21,7 @@ from edgetta.policy.schema import Policy
 from edgetta.replay.bank import Bank
 from edgetta.replay.examples import Examples, evenly, most_examples, record
 from edgetta.runtime.models import LoadedModels
+from edgetta.teach.head_start import LEAST_OTHERS
 from edgetta.text import get_logger
 
 log = get_logger(__name__)
@@ -116,6 +117,8 @@ def gather(engine: LoadedModels, options: TeachOptions) -> Material:
         if file
     }
     examples = _with_groups_of(folder, Examples.join([*parts.values(), new]))
+    if labels != manifest.labels:
+        _check_room_to_add(bundle, examples)
     return Material(labels, aliases, examples, own, may_certify, origin == len(parts))
 
 
@@ -130,6 +133,16 @@ def _with_added(manifest: Manifest, add: list[str]) -> tuple[tuple[str, ...], tu
     check_one_spelling(added)
     check_class_count(len(manifest.labels) + len(added), "With --add, the model")
     return manifest.labels + added, manifest.aliases and manifest.aliases + added
+
+
+def _check_room_to_add(bundle: StoredBundle, examples: Examples) -> None:
+    if (count := np.sum(examples.labels < len(bundle.manifest.labels))) < LEAST_OTHERS:
+        raise EdgettaError(
+            f"{bundle.path} and this lesson have {count} images of the other classes. That is too "
+            "few to keep a new class from taking their answers.",
+            f"Nothing was saved. Put at least {LEAST_OTHERS - count} more of them in the lesson, "
+            "or calibrate again on more.",
+        )
 
 
 def _open(

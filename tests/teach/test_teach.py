@@ -335,3 +335,12 @@ def test_a_lesson_is_picked_from_every_class_even_if_one_is_never_hard(original)
             for every in (False, True)
         )
     assert plain[0] == 0 and in_turn.min() >= 2
+
+
+def test_a_class_is_added_only_beside_enough_images_of_the_others(bundle, washers):
+    bundle.calibrate(named(*make_images(32)), policy="temperature")
+    with pytest.raises(EdgettaError, match=r"(?s)32 images of the other classes.*at least 8 more"):
+        bundle.teach(washers[0], add="washer")
+    more = named(*make_images(8, seed=4))
+    both = tuple(np.concatenate(pair) for pair in zip(washers[0], more, strict=True))
+    assert bundle.teach(both, add="washer").added == ("washer",)
