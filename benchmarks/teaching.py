@@ -20,6 +20,7 @@ import edgetta
 from benchmarks.publish import publish, table
 from benchmarks.resources import command
 from benchmarks.setups import (
+    DINO,
     PLAIN_HEAD,
     R18,
     SETUPS,
@@ -47,6 +48,11 @@ from edgetta.replay.metrics import ece
 from edgetta.runtime.models import LoadedModels
 
 PAGE, DRAWS, PHOTOS = "teaching.md", 5, 5
+_HEADS = [  # for a new class
+    ("Office, ResNet-18", "office", R18, 160),
+    ("AID, ResNet-18", "aid", R18, 160),
+    ("AID, DINOv2-S", "aid", DINO, 154),
+]
 
 
 def spoilt(data: LabelledSet, kind: str, amount: float = 0) -> LabelledSet:
@@ -220,15 +226,14 @@ def _without(data: LabelledSet, label: int) -> LabelledSet:
 
 def added() -> None:
     rows = []
-    for title, task in ("Office", "office"), ("AID", "aid"):
+    for title, task, model, size in _HEADS:
         train, val, test = splits(task)
         found: dict[str, list[Any]] = {}
         features: list[np.ndarray] = []
         for seed in range(DRAWS):
             label = seed * len(train.classes) // DRAWS
-            head = head_on(
-                f"{task}-without-{label}", R18, _without(train, label), input_size=160, **PLAIN_HEAD
-            )
+            folder = f"{task}-{size}-without-{label}"
+            head = head_on(folder, model, _without(train, label), input_size=size, **PLAIN_HEAD)
             if not head.policies:
                 head.calibrate(_without(val, label), policy="temperature")
             order = np.array([*np.delete(np.arange(len(train.classes)), label), label])
@@ -262,7 +267,8 @@ def added() -> None:
         for name, draws in found.items():
             recall, others = np.mean(draws, axis=0)
             rows.append([title, name, f"{recall:.1f}", f"{others - before:+.1f}"])
-    header = ["Data", "Method", "The new class's recall, %", "The other classes, points"]
+            print(rows[-1], flush=True)
+    header = ["Data and model", "Method", "The new class's recall, %", "The other classes, points"]
     publish(PAGE, "added", table(header, rows))
 
 
