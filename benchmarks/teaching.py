@@ -1,4 +1,4 @@
-"""`teach`: python -m benchmarks.teaching [shifts added costs]"""
+"""`teach`: python -m benchmarks.teaching [shifts added elsewhere costs]"""
 
 import hashlib
 import io
@@ -224,18 +224,23 @@ def _without(data: LabelledSet, label: int) -> LabelledSet:
     return replace(kept, classes=classes, labels=kept.labels - (kept.labels > label))
 
 
+def _head_without(task: str, model: str, size: int, label: int) -> edgetta.Bundle:
+    train, val, _ = (_without(part, label) for part in splits(task))
+    head = head_on(f"{task}-{size}-without-{label}", model, train, input_size=size, **PLAIN_HEAD)
+    if not head.policies:
+        head.calibrate(val, policy="temperature")
+    return head
+
+
 def added() -> None:
     rows = []
     for title, task, model, size in _HEADS:
-        train, val, test = splits(task)
+        train, _, test = splits(task)
         found: dict[str, list[Any]] = {}
         features: list[np.ndarray] = []
         for seed in range(DRAWS):
             label = seed * len(train.classes) // DRAWS
-            folder = f"{task}-{size}-without-{label}"
-            head = head_on(folder, model, _without(train, label), input_size=size, **PLAIN_HEAD)
-            if not head.policies:
-                head.calibrate(_without(val, label), policy="temperature")
+            head = _head_without(task, model, size, label)
             order = np.array([*np.delete(np.arange(len(train.classes)), label), label])
             photos, models = photos_of(train.labels, [label], seed), models_of(head.path)
             bank = Bank(models, test)
@@ -270,6 +275,34 @@ def added() -> None:
             print(rows[-1], flush=True)
     header = ["Data and model", "Method", "The new class's recall, %", "The other classes, points"]
     publish(PAGE, "added", table(header, rows))
+
+
+def _beside_added(bundle: Path, data: LabelledSet, name: str) -> list[float]:
+    with edgetta.load(bundle) as classifier:
+        answers = [classifier.predict(data.image(at)) for at in range(len(data))]
+    labels, truth = np.array([p.label for p in answers]), np.array(data.classes)[data.labels]
+    right, taken = labels == truth, (labels == name) & np.array([p.accepted for p in answers])
+    own = truth == name
+    return [100 * each.mean() for each in (right[own], right[~own], taken[~own])]
+
+
+def elsewhere() -> None:
+    """Each class of `office` in turn is added from its webcam, and scored there in mixed order."""
+    webcam, found = open_set(data_path("office/webcam")), dict[str, list[Any]]()
+    for label, name in enumerate(webcam.classes):
+        head = _head_without("office", R18, 160, label)
+        photos = photos_of(webcam.labels, [label], label)
+        others = photos_of(webcam.labels, np.delete(np.arange(len(webcam.classes)), label), label)
+        both = np.concatenate([photos, others.reshape(-1, PHOTOS)[:, :2].ravel()])
+        rest = np.setdiff1d(range(len(webcam)), both)
+        scored = webcam.subset(np.random.default_rng(label).permutation(rest))
+        found.setdefault("None", []).append(_beside_added(head.path, scored, name))
+        for title, lesson in ("Its five photos", photos), ("And two of each other class", both):
+            with taught(head.path, webcam.subset(lesson), add=name) as (copy, _):
+                found.setdefault(title, []).append(_beside_added(copy, scored, name))
+    rows = [[title, *(f"{x:.1f}" for x in np.mean(each, axis=0))] for title, each in found.items()]
+    header = ["Lesson", "Its recall, %", "The others' top-1, %", "Others accepted as it, %"]
+    publish(PAGE, "elsewhere", table(header, rows))
 
 
 def _timed_lesson(bundle: Path, lesson: Path) -> list[str]:
@@ -312,5 +345,5 @@ def costs() -> None:
 
 
 if __name__ == "__main__":
-    for section in sys.argv[1:] or ["shifts", "added", "costs"]:
+    for section in sys.argv[1:] or ["shifts", "added", "elsewhere", "costs"]:
         globals()[section]()

@@ -78,6 +78,8 @@ class Answerer:
         self._first_look = self.policy.looks[0]
         limits_misses = bool(self.fitted and self.fitted.wanted_max_miss)  # even if not certified
         self._promises = self.policy.accept_above is not None or limits_misses
+        # A class that `teach` added from a few photos draws the frames of an unfamiliar camera.
+        self._first_added = models.bundle.manifest.main.outputs or len(self.labels)
         first_pass = self.policy.stages[0].pass_cost
         most_passes = limit("max_passes", max_passes, first_pass)
         mean_passes = limit("max_mean_passes", max_mean_passes, first_pass)
@@ -149,8 +151,9 @@ class Answerer:
             parts = [self._decide(regions)] if regions.size else []
         elapsed, answers = (self._admission.settle() - call.start) * 1000, []
         for part in parts:
-            if self._promises and self.drift and self.drift.drifted:
-                part.reason = np.maximum(part.reason, DRIFT)
+            if self.drift and self.drift.drifted:
+                doubted = self._promises | (part.index >= self._first_added)
+                part.reason = np.maximum(part.reason, DRIFT * doubted)
             answers += predictions(part, self.labels, elapsed, elapsed > call.allowed_ms)
         return answers + [None] * (regions.size - len(answers)), elapsed
 

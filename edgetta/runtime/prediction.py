@@ -18,8 +18,8 @@ class Prediction:
       call changes them.
     - `accepted`: whether to act on it. If not, `reason` says why: "unsure" (under the confidence
       that the target accuracy needs), "drift" (frames have changed, so the policy's promise does
-      not hold), "unknown" (like no calibrated class) or "bad frame". More may be added. A bundle
-      that is not calibrated accepts everything.
+      not hold, or a class that `teach` added is in doubt), "unknown" (like no calibrated class) or
+      "bad frame". More may be added. A bundle that is not calibrated accepts everything.
     - `novelty`: the share of calibration images that were less unusual; None without checks.
     - `stress`: how unsure the first stage was. Higher is less sure.
     - `passes`: its cost in full-size passes. `stage` is the last stage that ran, from 0.

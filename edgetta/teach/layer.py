@@ -5,6 +5,7 @@
   behaviour better than their labels would, and it is why a lesson may cover only some classes.
 - So must copies of those, moved as each lesson's features lie moved from their classes. Without
   them, whatever the new camera does would be learnt as a sign of the classes that were taught.
+  A lesson of new classes and little else cannot show what its camera does, so that is guessed.
 """
 
 from collections.abc import Iterator
@@ -26,6 +27,10 @@ _MOST_LEAD = 2  # of one class's lessons over the middle class's, for the same r
 _ADDED_PHOTOS = 50  # a new class with fewer weighs more than an old one, to leave it room
 _MOST_ADDED_WEIGHT = 10
 _MOVED_WEIGHT = 0.3
+# A guessed camera keeps this share of the differences between images. And of what no mix of the old
+# classes explains in its lesson, this share is put down to the camera. More would cost recall.
+_GUESS_KEEPS, _GUESS_EXPLAINS = 0.7, 0.5
+LEAST_TO_SHOW_A_CAMERA = 4  # images of old classes in a lesson
 # These bound the time and the memory, where there are many classes.
 _MOST_AXES, _MOST_WEIGHTS, _MOST_OLD_LOGITS = 256, 128_000, 1_500_000
 
@@ -50,9 +55,9 @@ def fit_correction(examples: Examples, model: str, classes: int, caution: float)
     old = sample(np.flatnonzero(is_old), _MOST_OLD_LOGITS // classes)
     parts = [rows.take(old), rows.take(~is_old)]
     targets = [_targets(examples, part, temperature, classes) for part in parts]
-    for before, moved in _moved_copies(examples, firsts, _MOST_OLD_LOGITS // classes):
+    for answered, moved in _moved_copies(examples, firsts, _MOST_OLD_LOGITS // classes):
         parts.append(moved)
-        targets.append(_targets(examples, before, temperature, classes))
+        targets.append(_targets(examples, answered, temperature, classes))
     rows = _Sightings(*map(np.concatenate, zip(*parts, strict=True)))
     penalties = _PENALTY * np.where(np.arange(classes) < outputs, caution, 1)
     start = widened(rows.logits, classes) / np.float32(temperature)
@@ -92,25 +97,49 @@ def _targets(examples: Examples, rows: _Sightings, temperature: float, classes: 
 def _moved_copies(
     examples: Examples, firsts: _Sightings, most: int
 ) -> Iterator[tuple[_Sightings, _Sightings]]:
-    """Old rows, and where a lesson's camera would put them: nearer each other, and shifted."""
+    """The rows whose answers to give, and old rows where a lesson's camera would put them.
+
+    That is nearer each other, and shifted. A guess is no reason to change the old classes, so its
+    rows need only keep the answers that they get there.
+    """
     lesson, labels = examples.lesson[firsts.image], examples.labels[firsts.image]
     both, is_old = np.hstack([firsts.features, firsts.logits]), lesson == 0
     counts = np.bincount(labels[is_old], minlength=labels.max() + 1)
     means = class_means(both[is_old], labels[is_old], len(counts))
     comparable, width = ~is_old & (counts[labels] > 0), firsts.features.shape[1]
-    old, numbers = sample(np.flatnonzero(is_old), most), np.unique(lesson[comparable])
-    for at, number in enumerate(numbers):
-        taught, some = comparable & (lesson == number), old[at :: len(numbers)]
-        usual = means[labels[taught]]
-        apart, kept = (usual - usual.mean(axis=0))[:, :width], np.float32(1)
+
+    def measured(number: int) -> tuple[float, np.ndarray]:
+        taught = comparable & (lesson == number)
+        usual, kept = means[labels[taught]], 1.0
+        apart = (usual - usual.mean(axis=0))[:, :width]
         if len(np.unique(labels[taught])) > 1 and apart.any():
             kept = np.clip(np.vdot(apart, firsts.features[taught]) / np.vdot(apart, apart), 0, 1)
-        moved = kept * both[some] + (both[taught] - kept * usual).mean(axis=0)
-        weight = np.full(len(some), _MOVED_WEIGHT)
-        yield (
-            firsts.take(some),
-            _Sightings(firsts.image[some], moved[:, width:], moved[:, :width], weight),
-        )
+        return kept, (both[taught] - kept * usual).mean(axis=0)
+
+    def guessed(number: int) -> tuple[float, np.ndarray]:
+        centre = both[is_old].mean(axis=0)
+        apart, gaps = means[counts > 0] - centre, both[~comparable & (lesson == number)] - centre
+        gaps -= np.linalg.lstsq(apart[:, :width].T, gaps[:, :width].T, rcond=1e-3)[0].T @ apart
+        shift = _GUESS_EXPLAINS * _shared_part(gaps[:, :width]) * gaps.mean(axis=0)
+        return _GUESS_KEEPS, (1 - _GUESS_KEEPS) * centre + shift
+
+    old = sample(np.flatnonzero(is_old), most)
+    compared, sizes = np.unique(lesson[comparable], return_counts=True)
+    unclear = np.setdiff1d(lesson[~is_old & ~comparable], compared[sizes >= LEAST_TO_SHOW_A_CAMERA])
+    for numbers, camera in (compared, measured), (unclear, guessed):
+        for at, (kept, shift) in enumerate(map(camera, numbers)):
+            some = old[at :: len(numbers)]
+            both_moved, weight = kept * both[some] + shift, np.full(len(some), _MOVED_WEIGHT)
+            features, logits = np.hsplit(both_moved, [width])
+            moved = _Sightings(firsts.image[some], logits, features, weight)
+            yield firsts.take(some) if camera is measured else moved, moved
+
+
+def _shared_part(rows: np.ndarray) -> float:
+    """How far along their mean the next such row will lie. The rest of it is these rows' noise."""
+    mean = rows.mean(axis=0)
+    noise = rows.var(axis=0).sum() / max(1, len(rows) - 1)
+    return float(1 - noise / max(noise, mean @ mean, 1e-12))
 
 
 def _regress(

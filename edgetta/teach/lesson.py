@@ -12,7 +12,6 @@ from edgetta.bundle.read import StoredBundle, require_features
 from edgetta.calibrate.acceptance import least_answers
 from edgetta.calibrate.images import group_near_copies
 from edgetta.calibrate.usual.cameras import MOST_LACKING
-from edgetta.data.names import check_class_count, check_one_spelling, clean, loose
 from edgetta.data.sets import LabelledSet, open_set
 from edgetta.errors import EdgettaError
 from edgetta.imaging.views import CropMode
@@ -21,7 +20,7 @@ from edgetta.policy.schema import Policy
 from edgetta.replay.bank import Bank
 from edgetta.replay.examples import Examples, evenly, most_examples, record
 from edgetta.runtime.models import LoadedModels
-from edgetta.teach.head_start import LEAST_OTHERS
+from edgetta.teach.adding import check_added_keep_images, check_can_add, with_added
 from edgetta.text import get_logger
 
 log = get_logger(__name__)
@@ -75,7 +74,7 @@ def check_teachable(bundle: StoredBundle) -> None:
 
 def gather(engine: LoadedModels, options: TeachOptions) -> Material:
     bundle, manifest = engine.bundle, engine.bundle.manifest
-    labels, aliases = _with_added(manifest, options.add)
+    labels, aliases = with_added(manifest, options.add)
     images = _open(options, manifest, labels, aliases)
     files = [fitted.examples for fitted in manifest.policies.values()]
     stored = {
@@ -117,32 +116,14 @@ def gather(engine: LoadedModels, options: TeachOptions) -> Material:
         if file
     }
     examples = _with_groups_of(folder, Examples.join([*parts.values(), new]))
+    check_added_keep_images(manifest, list(stored.values()), examples)
     if labels != manifest.labels:
-        _check_room_to_add(bundle, examples)
+        check_can_add(bundle, examples, labels)
     return Material(labels, aliases, examples, own, may_certify, origin == len(parts))
 
 
 def most_lessons(manifest: Manifest, looks: int) -> int:
     return most_examples(manifest, list(manifest.models.values()), looks, _KEPT_OF_A_CLASS)
-
-
-def _with_added(manifest: Manifest, add: list[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """A class that is there already stays as it is, so the same command can be run again."""
-    known = {loose(name) for name in (*manifest.labels, *manifest.aliases)}
-    added = tuple(dict.fromkeys(clean(name) for name in add if loose(name) not in known))
-    check_one_spelling(added)
-    check_class_count(len(manifest.labels) + len(added), "With --add, the model")
-    return manifest.labels + added, manifest.aliases and manifest.aliases + added
-
-
-def _check_room_to_add(bundle: StoredBundle, examples: Examples) -> None:
-    if (count := np.sum(examples.labels < len(bundle.manifest.labels))) < LEAST_OTHERS:
-        raise EdgettaError(
-            f"{bundle.path} and this lesson have {count} images of the other classes. That is too "
-            "few to keep a new class from taking their answers.",
-            f"Nothing was saved. Put at least {LEAST_OTHERS - count} more of them in the lesson, "
-            "or calibrate again on more.",
-        )
 
 
 def _open(

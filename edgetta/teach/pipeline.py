@@ -25,6 +25,7 @@ from edgetta.policy.schema import Policy
 from edgetta.progress import progress
 from edgetta.replay.examples import evenly
 from edgetta.runtime.models import LoadedModels
+from edgetta.teach.adding import shows_its_camera
 from edgetta.teach.harm import Comparison, Comparisons, find_harm
 from edgetta.teach.head_start import head_starts
 from edgetta.teach.layer import fit_correction
@@ -63,6 +64,12 @@ def teach(engine: LoadedModels, options: TeachOptions) -> Lesson:
             f"The lesson has no images of {some(lacking)}. So if it is from a new camera, the "
             "drift alarm will still sound there. Add them to it, or calibrate again if they "
             "never appear."
+        )
+    if added and not shows_its_camera(material.examples, len(bundle.manifest.labels)):
+        notes.append(
+            "The lesson does not show how the other classes look to its camera. If that is not the "
+            "calibrated one, a new class takes some of their answers there. Add two photos of "
+            "each other class, and teach again."
         )
     outcomes = new.outcome(), old.outcome(), earlier and earlier.outcome()
     return Lesson(bundle.path, saved.manifest.version, added, *outcomes, notes)

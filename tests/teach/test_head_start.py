@@ -44,7 +44,8 @@ def test_a_new_class_is_recognised_in_photos_other_than_its_five():
     assert recall > plain + 0.15 and loss < 0.005
 
 
-def test_a_class_that_would_cost_the_others_over_a_point_is_lowered():
+def test_a_class_that_would_cost_the_others_over_a_point_is_lowered(monkeypatch):
     """The fit's own few old images all lie far from it, so those would leave room."""
+    monkeypatch.setattr("edgetta.teach.layer._moved_copies", lambda *_: [])  # they lower it too
     (_, plain), (recall, loss) = mean_of_draws(40)
     assert plain > 0.01 > loss and recall > 0.6

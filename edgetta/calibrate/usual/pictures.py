@@ -10,7 +10,7 @@ from edgetta.calibrate.usual.classes import class_means
 from edgetta.policy.drift.reference import contrast_and_sharpness
 
 _LEAST_SPREAD = 0.2  # so that a rig with very steady light may still be a quarter dimmer
-_MOST_EMPTY, _PLAINER = 5, 6  # grey levels, and times the most vivid class, for an empty class
+MOST_EMPTY, _PLAINER = 5, 6  # grey levels, and times the most vivid class, for an empty class
 _EMPTY_MARGIN = 2
 _ROUNDS = 5
 _CLEARLY_APART = 2  # standard deviations; chance alone splits a lesson by about one
@@ -38,7 +38,7 @@ def empty_below(qualities: np.ndarray, known: np.ndarray) -> np.ndarray:
     An empty belt looks the same through any lens, so its frames would hide a change in the others.
     """
     contrast = np.exp(qualities[:, 0])
-    is_empty = contrast < min(_MOST_EMPTY, contrast[known].max() / _PLAINER)
+    is_empty = contrast < min(MOST_EMPTY, contrast[known].max() / _PLAINER)
     return _EMPTY_MARGIN * contrast * is_empty
 
 

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from edgetta import EdgettaError
+from tests.support import accuracy, make_images, new_camera, templates
+
+NAMES = np.array(["class0", "class1", "class2", "class3", "washer"])
+IMAGES, LABELS = make_images(1000, classes=5, seed=3)
+OLD, FEW = LABELS < 4, np.flatnonzero(LABELS == 4)[:5]
+
+
+def in_glare(strength):
+    return (IMAGES + strength * templates(1, 16, seed=9)[0]).clip(0, 255).astype(np.uint8)
+
+
+def test_a_class_from_another_camera_leaves_the_others_their_answers(bundle, original):
+    """A fit that put none of the glare down to the camera would cost them four points."""
+    images = in_glare(6)
+    assert "two photos of each" in str(
+        bundle.teach((images[FEW], NAMES[LABELS[FEW]]), add="washer")
+    )
+    with original.load() as before, bundle.load() as after:
+        was, now = (accuracy(each, images[OLD], LABELS[OLD]) for each in (before, after))
+        assert now > was - 0.025 and accuracy(after, images[~OLD], 4) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("images", "gain"), [(in_glare(20), 0.2), (IMAGES // 3 + 85, -0.03)], ids=["glare", "fog"]
+)
+def test_two_photos_of_each_other_class_show_the_camera(bundle, original, images, gain):
+    some = np.union1d(FEW, range(10))
+    assert "two photos" not in str(bundle.teach((images[some], NAMES[LABELS[some]]), add="washer"))
+    with original.load() as before, bundle.load() as after:
+        was, now = (accuracy(each, images[OLD], LABELS[OLD]) for each in (before, after))
+        assert now > was + gain and accuracy(after, images[~OLD], 4) > 0.8
+
+
+def test_a_class_alone_is_refused_if_its_pictures_may_show_a_very_unlike_camera(bundle):
+    with pytest.raises(EdgettaError, match=r"'washer' are unlike.*two photos of each"):
+        bundle.teach((IMAGES[FEW] // 3 + 85, NAMES[LABELS[FEW]]), add="washer")
+    assert len(bundle.labels) == 4
+
+
+def test_an_added_class_is_not_accepted_while_the_alarm_is_on(bundle, washers):
+    bundle.teach(washers[0], add="washer")
+    changed = new_camera(220, seed=6)[0]
+    with bundle.load() as classifier:
+        assert all(p.accepted for p in classifier.predict_batch(washers[1][:10]))
+        classifier.predict_batch(changed[:200])
+        answers = classifier.predict_batch([*washers[1][:10], *changed[200:]])
+    assert {(p.label == "washer", p.reason) for p in answers} == {(True, "drift"), (False, None)}
+
+
+def test_an_added_class_cannot_be_left_with_no_images(bundle, washers):
+    bundle.teach(washers[0], add="washer")
+    with pytest.raises(EdgettaError, match=r"every image of 'washer'.*undo"):
+        bundle.teach((washers[0][0], ["shim"] * 5), add="shim")
+    assert bundle.labels[4:] == ("washer",)
