@@ -232,6 +232,13 @@ def _head_without(task: str, model: str, size: int, label: int) -> edgetta.Bundl
     return head
 
 
+def _lessons_of(data: LabelledSet, label: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The photos of one class, alone and with two of each other class."""
+    photos = photos_of(data.labels, [label], seed)
+    others = photos_of(data.labels, np.delete(np.arange(len(data.classes)), label), seed)
+    return photos, np.concatenate([photos, others.reshape(-1, PHOTOS)[:, :2].ravel()])
+
+
 def added() -> None:
     rows = []
     for title, task, model, size in _HEADS:
@@ -242,13 +249,12 @@ def added() -> None:
             label = seed * len(train.classes) // DRAWS
             head = _head_without(task, model, size, label)
             order = np.array([*np.delete(np.arange(len(train.classes)), label), label])
-            photos, models = photos_of(train.labels, [label], seed), models_of(head.path)
+            (photos, both), models = _lessons_of(train, label, seed), models_of(head.path)
             bank = Bank(models, test)
-            with taught(head.path, train.subset(photos), add=train.classes[label]) as (copy, _):
-                guesses = {
-                    name: order[(each := Taught(bank, path)).replay(each.policy).index]
-                    for name, path in [("before", head.path), ("`teach`", copy)]
-                }
+            guesses = {"before": order[(each := Taught(bank, head.path)).replay(each.policy).index]}
+            for name, some in ("`teach`", photos), ("With two of each other class", both):
+                with taught(head.path, train.subset(some), add=train.classes[label]) as (copy, _):
+                    guesses[name] = order[(each := Taught(bank, copy)).replay(each.policy).index]
             features = features or [  # the backbone is the same in every draw
                 (b := Bank(models, part))
                 .outputs([Look(MAIN, FIRST)], b.rows, Inspect.FEATURES)
@@ -291,9 +297,7 @@ def elsewhere() -> None:
     webcam, found = open_set(data_path("office/webcam")), dict[str, list[Any]]()
     for label, name in enumerate(webcam.classes):
         head = _head_without("office", R18, 160, label)
-        photos = photos_of(webcam.labels, [label], label)
-        others = photos_of(webcam.labels, np.delete(np.arange(len(webcam.classes)), label), label)
-        both = np.concatenate([photos, others.reshape(-1, PHOTOS)[:, :2].ravel()])
+        photos, both = _lessons_of(webcam, label, label)
         rest = np.setdiff1d(range(len(webcam)), both)
         scored = webcam.subset(np.random.default_rng(label).permutation(rest))
         found.setdefault("None", []).append(_beside_added(head.path, scored, name))
