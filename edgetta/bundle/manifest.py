@@ -136,7 +136,7 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
         if self.aliases and len(self.aliases) != len(self.labels):
             raise ValueError("aliases and labels differ in number")
         for model in self.models.values():
-            outputs = model.outputs or len(self.labels)
+            outputs = self.outputs_of(model)
             if model.output_order and sorted(model.output_order) != list(range(outputs)):
                 raise ValueError("output_order needs each output once")
             if model.correction and not model.features:
@@ -157,6 +157,10 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
             for stage in fitted.policy.stages:
                 if stage.size not in (None, *self.models[stage.model].other_sizes):
                     raise ValueError(f"policy {name!r} uses a size that its model does not have")
+
+    def outputs_of(self, model: Model) -> int:
+        """The logits that its graph gives. Any later class was added by `teach`."""
+        return model.outputs or len(self.labels)
 
     @property
     def main(self) -> Model:

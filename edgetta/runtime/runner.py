@@ -65,7 +65,7 @@ class Runner:
         correction = self._models.correction(name)
         want = Inspect(want | Inspect.FEATURES) if correction else want
         found = backend.run(views, rows, want)
-        classes = model.outputs or len(self._models.bundle.manifest.labels)
+        classes = self._models.bundle.manifest.outputs_of(model)
         end = found.shape[2] - len(QUALITY) * want.has_quality
         if (width := end - model.features * want.has_features) != classes:
             raise EdgettaError(

@@ -47,7 +47,7 @@ class DeviceModel(ABC):
         pixels = max(map(math.prod, (self.full_size, *other_sizes)))
         self.input = gpu.allocate(4 * batches[-1] * 3 * pixels)
         features = {FEATURES: model.features} if model.features else {}
-        self.widths = {OUTPUT: model.outputs or len(bundle.manifest.labels)} | features
+        self.widths = {OUTPUT: bundle.manifest.outputs_of(model)} | features
         self.outputs = {name: Readback(gpu, batches[-1], n) for name, n in self.widths.items()}
         self._logits = self.outputs[OUTPUT]
 
