@@ -56,3 +56,20 @@ def test_an_added_class_cannot_be_left_with_no_images(bundle, washers):
     with pytest.raises(EdgettaError, match=r"every image of 'washer'.*undo"):
         bundle.teach((washers[0][0], ["shim"] * 5), add="shim")
     assert bundle.labels[4:] == ("washer",)
+
+
+def test_a_class_that_takes_most_frames_of_its_camera_does_not_hide_the_change(bundle):
+    """It takes two in three. The alarm needs 102 frames, or 158 if all are judged together."""
+    images = in_glare(20)
+    bundle.teach((images[FEW], NAMES[LABELS[FEW]]), add="washer")
+    with bundle.load() as classifier:
+        answers = [classifier.predict(image) for image in images[OLD][:300]]
+    taken = [p for p in answers[130:] if p.label == "washer"]
+    assert len(taken) > 90 and {p.reason for p in taken} == {"drift"}
+
+
+def test_a_batch_of_an_added_class_is_not_drift(bundle):
+    bundle.teach((IMAGES[FEW], NAMES[LABELS[FEW]]), add="washer")
+    with bundle.load() as classifier:
+        batch = IMAGES[~OLD | (np.arange(len(OLD)) % 12 == 0)]
+        assert not any(classifier.predict(image).reason == "drift" for image in batch)

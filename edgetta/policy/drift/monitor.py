@@ -47,13 +47,17 @@ _ENDS_UNDER = 0.6  # so that a score near 1 does not turn the alarm on and off
 _CLEAR_FALL = 5  # a score must fall by this factor to end the alarm sooner than its lasting mean
 _MOST_FRAMES = 16  # of one object that count: about the last ones, so that it may change
 _MOST_ALIKE = 2  # objects in a row that count as one; the start of drift looks like more
+_MANY_ADDED, _FEWEST_OTHERS = 0.25, 8  # a share of the objects, and a count of the rest
+_SHIFT_OF_MISSES = 1.5  # the score that a batch of an added class can give by those that it misses
 LEAST_AT_ONCE = 8  # frames; each takes twice as long alone, since a pass empties the CPU's caches
 _MOST_WAITING = 16  # frames, after which they are taken in even if the call has no time to spare
 _MOST_AT_ONCE = 20  # of one call's frames or boxes, which bounds its time
 
 
 class DriftMonitor:
-    def __init__(self, reference: DriftReference) -> None:
+    def __init__(self, reference: DriftReference, first_added: float = math.inf) -> None:
+        """The classes from `first_added` on are those that `teach` added."""
+        self._first_added = first_added
         self._reference, self._objects = reference, RecentObjects(reference.basis)
         self._shift = SharedShift(reference)
         self._part, self._lead, self._level = Lasting(80), Lasting(150), Lasting(80)
@@ -140,13 +144,27 @@ class DriftMonitor:
         oddness = np.minimum(self._oddness[places], _MOST_ODD).mean(axis=1)
         part = part_score(objects, oddness, frames, float(self._reference.taught_left_over))
         worst, lead, self._class_error = self._of_measures(places, frames)
-        scores = [worst, self._shift.score(places, objects, frames)]
+        scores = [worst, self._shift.score(places, objects, frames), self._beside_added(places)]
         if self.drifted:
             scores += self._of_measures(places, equal)[0], self._shift.score(places, objects, equal)
         self.score = self._with_lasting(max(scores), part, lead)
         if self.drifted and self.score <= _ENDS_UNDER:
             self._forget_lasting()
         self.drifted = self.score > (_ENDS_UNDER if self.drifted else 1)
+
+    def _beside_added(self, places: np.ndarray) -> float:
+        """The shared shift of the other objects, where many have an added class's label.
+
+        A class that was added from a changed camera's photos can take most of its frames, and they
+        are usual for that class. Then only the rest show the change.
+        """
+        others = places[self._labels[places] < self._first_added]
+        if not _FEWEST_OTHERS <= len(others) < (1 - _MANY_ADDED) * len(places):
+            return 0.0
+        frames = self._objects.sightings[others].clip(0, _MOST_FRAMES)
+        restless, doubt = self._objects.restless(others), self._doubt(others, np.ones_like(others))
+        objects = self._shift.objects(others, restless, self._labels[others], doubt)
+        return self._shift.score(others, objects, frames) / _SHIFT_OF_MISSES
 
     def _with_lasting(self, score: float, part: float, lead: float) -> float:
         """The present scores bound the lasting ones, so that the alarm ends soon after a change."""
