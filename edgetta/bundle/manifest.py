@@ -159,8 +159,13 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
                     raise ValueError(f"policy {name!r} uses a size that its model does not have")
 
     def outputs_of(self, model: Model) -> int:
-        """The logits that its graph gives. Any later class was added by `teach`."""
+        """The logits that its graph gives."""
         return model.outputs or len(self.labels)
+
+    @property
+    def first_added(self) -> int:
+        """The classes from this index on are those that `teach` added."""
+        return self.outputs_of(self.main)
 
     @property
     def main(self) -> Model:

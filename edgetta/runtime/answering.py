@@ -79,7 +79,7 @@ class Answerer:
         limits_misses = bool(self.fitted and self.fitted.wanted_max_miss)  # even if not certified
         self._promises = self.policy.accept_above is not None or limits_misses
         # A class that `teach` added from a few photos draws the frames of an unfamiliar camera.
-        self._first_added = models.bundle.manifest.outputs_of(models.bundle.manifest.main)
+        self._first_added = models.bundle.manifest.first_added
         first_pass = self.policy.stages[0].pass_cost
         most_passes = limit("max_passes", max_passes, first_pass)
         mean_passes = limit("max_mean_passes", max_mean_passes, first_pass)

@@ -93,8 +93,7 @@ class LoadedModels:
     def drift_monitor(self, fitted: Fitted | None) -> DriftMonitor | None:
         if fitted and fitted.drift:
             reference = DriftReference.from_stored(self.bundle.arrays(fitted.drift))
-            manifest = self.bundle.manifest
-            return DriftMonitor(reference, manifest.outputs_of(manifest.main))
+            return DriftMonitor(reference, self.bundle.manifest.first_added)
         return None
 
     def policy(self, name: str | None) -> tuple[Policy, Fitted | None]:

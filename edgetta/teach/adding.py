@@ -55,7 +55,7 @@ def check_can_add(bundle: StoredBundle, examples: Examples, labels: tuple[str, .
 
 def check_added_keep_images(manifest: Manifest, stored: list[Examples], now: Examples) -> None:
     emptied = np.setdiff1d(np.concatenate([each.labels for each in stored]), now.labels)
-    if added := [manifest.labels[at] for at in emptied if at >= manifest.outputs_of(manifest.main)]:
+    if added := [manifest.labels[at] for at in emptied if at >= manifest.first_added]:
         raise EdgettaError(
             f"This lesson gives another label to every image of {added[0]!r}, which `teach` "
             "added. That would leave a class that nothing is known of.",

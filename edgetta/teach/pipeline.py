@@ -223,7 +223,7 @@ def _save(bundle: StoredBundle, material: Material, found: _Try) -> StoredBundle
             raise EdgettaError(
                 f"The policies of {bundle.path} were changed meanwhile.", "Run this command again."
             )
-        outputs = old.outputs_of(old.main) % len(material.labels)  # 0 if none is added
+        outputs = old.first_added % len(material.labels)  # 0 if none is added
         models = {
             name: replace(model, correction=corrections[name], outputs=outputs)
             for name, model in manifest.models.items()

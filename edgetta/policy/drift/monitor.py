@@ -144,7 +144,8 @@ class DriftMonitor:
         oddness = np.minimum(self._oddness[places], _MOST_ODD).mean(axis=1)
         part = part_score(objects, oddness, frames, float(self._reference.taught_left_over))
         worst, lead, self._class_error = self._of_measures(places, frames)
-        scores = [worst, self._shift.score(places, objects, frames), self._beside_added(places)]
+        scores = [worst, self._shift.score(places, objects, frames)]
+        scores.append(self._beside_added(places, frames, restless, doubt))
         if self.drifted:
             scores += self._of_measures(places, equal)[0], self._shift.score(places, objects, equal)
         self.score = self._with_lasting(max(scores), part, lead)
@@ -152,19 +153,20 @@ class DriftMonitor:
             self._forget_lasting()
         self.drifted = self.score > (_ENDS_UNDER if self.drifted else 1)
 
-    def _beside_added(self, places: np.ndarray) -> float:
+    def _beside_added(
+        self, places: np.ndarray, frames: np.ndarray, restless: np.ndarray, doubt: np.ndarray
+    ) -> float:
         """The shared shift of the other objects, where many have an added class's label.
 
         A class that was added from a changed camera's photos can take most of its frames, and they
         are usual for that class. Then only the rest show the change.
         """
-        others = places[self._labels[places] < self._first_added]
+        is_other = self._labels[places] < self._first_added
+        others = places[is_other]
         if not _FEWEST_OTHERS <= len(others) < (1 - _MANY_ADDED) * len(places):
             return 0.0
-        frames = self._objects.sightings[others].clip(0, _MOST_FRAMES)
-        restless, doubt = self._objects.restless(others), self._doubt(others, np.ones_like(others))
-        objects = self._shift.objects(others, restless, self._labels[others], doubt)
-        return self._shift.score(others, objects, frames) / _SHIFT_OF_MISSES
+        objects = self._shift.objects(others, restless[is_other], self._labels[others], doubt)
+        return self._shift.score(others, objects, frames[is_other]) / _SHIFT_OF_MISSES
 
     def _with_lasting(self, score: float, part: float, lead: float) -> float:
         """The present scores bound the lasting ones, so that the alarm ends soon after a change."""
