@@ -124,6 +124,8 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
     outdated_policies: dict[str, tuple[str, ...]] = {}
     lessons: File | None = None  # an .npz of the `Examples` that `teach` was given
     taught_images: File | None = None  # the digests of all those images, kept or not
+    # Added classes that no lesson or calibration has shown beside the others.
+    unconfirmed: tuple[int, ...] = ()
     version: int = 1  # each change takes a new number, and an undo brings the old one back
     previous: File | None = None  # the manifest before the last change, kept under a hidden name
 

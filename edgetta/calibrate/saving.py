@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from edgetta.bundle.flags import WITHOUT, flags_of, stored_flags
 from edgetta.bundle.manifest import File, Fitted, Manifest
@@ -82,6 +83,8 @@ def save_policy(
         dropped.update(
             {flag: lack for flag, lack in WITHOUT.items() if flag in had and flag not in has}
         )
+        unconfirmed = tuple(at for at in manifest.unconfirmed if at not in bank.data.labels)
+        manifest = replace(manifest, unconfirmed=unconfirmed)
         return with_policies(manifest, {**manifest.policies, name: fitted})
 
     amend(bundle, change, contents)

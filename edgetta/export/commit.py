@@ -74,7 +74,7 @@ def _carry_over(old: Manifest, new: Manifest) -> Manifest:
         return replace(new, models=models)
     if old.lessons:
         models[MAIN] = replace(models[MAIN], correction=before.correction, outputs=before.outputs)
-        taught = "labels", "aliases", "lessons", "taught_images"
+        taught = "labels", "aliases", "lessons", "taught_images", "unconfirmed"
         new = replace(new, models=models, **{name: getattr(old, name) for name in taught})
     policies = {name: fitted for name, fitted in old.policies.items() if fitted.precision in same}
     return with_policies(replace(new, models=old.models | models), policies)

@@ -11,7 +11,7 @@ from edgetta.columns import row_numbers
 from edgetta.imaging.boxes import Regions
 from edgetta.imaging.change import as_rgb
 from edgetta.imaging.quality import Inspect
-from edgetta.policy.answers import DRIFT, Decisions
+from edgetta.policy.answers import DRIFT, UNSURE, Decisions
 from edgetta.policy.decide import decide
 from edgetta.policy.drift.monitor import DriftMonitor
 from edgetta.policy.drift.stand_ins import needed_outputs
@@ -151,11 +151,23 @@ class Answerer:
             parts = [self._decide(regions)] if regions.size else []
         elapsed, answers = (self._admission.settle() - call.start) * 1000, []
         for part in parts:
-            if self.drift and self.drift.drifted:
-                doubted = self._promises | (part.index >= self._first_added)
-                part.reason = np.maximum(part.reason, DRIFT * doubted)
+            if self.drift:
+                self._turn_down(self.drift, part)
             answers += predictions(part, self.labels, elapsed, elapsed > call.allowed_ms)
         return answers + [None] * (regions.size - len(answers)), elapsed
+
+    def _turn_down(self, drift: DriftMonitor, part: Decisions) -> None:
+        """The answers that the recent frames put in doubt."""
+        if drift.drifted:
+            doubted = self._promises | (part.index >= self._first_added)
+            part.reason = np.maximum(part.reason, DRIFT * doubted)
+        elif drift.takeover and (doubted := drift.takeover.doubted[part.index]).any():
+            part.reason = np.maximum(part.reason, UNSURE * doubted)
+            self.say_once(
+                f"Answers of {self.labels[part.index[doubted][0]]!r} are not accepted: it was "
+                "taught without the other classes, and may be taking their frames. Add two photos "
+                "of each of them to its lesson, and run `edgetta teach` again."
+            )
 
     def _decide(self, regions: Regions, rows: np.ndarray | None = None) -> Decisions:
         regions = regions if rows is None else regions.select(rows.tolist())

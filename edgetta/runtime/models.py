@@ -93,7 +93,8 @@ class LoadedModels:
     def drift_monitor(self, fitted: Fitted | None) -> DriftMonitor | None:
         if fitted and fitted.drift:
             reference = DriftReference.from_stored(self.bundle.arrays(fitted.drift))
-            return DriftMonitor(reference, self.bundle.manifest.first_added)
+            manifest = self.bundle.manifest
+            return DriftMonitor(reference, manifest.first_added, manifest.unconfirmed)
         return None
 
     def policy(self, name: str | None) -> tuple[Policy, Fitted | None]:

@@ -17,9 +17,10 @@ class Prediction:
     - `probs`: every class's probability as float32, in the order of `Classifier.labels`. No later
       call changes them.
     - `accepted`: whether to act on it. If not, `reason` says why: "unsure" (under the confidence
-      that the target accuracy needs), "drift" (frames have changed, so the policy's promise does
-      not hold, or a class that `teach` added is in doubt), "unknown" (like no calibrated class) or
-      "bad frame". More may be added. A bundle that is not calibrated accepts everything.
+      that the target accuracy needs, or a class that was taught alone may be taking others'
+      frames), "drift" (frames have changed, so the policy's promise does not hold, or a class that
+      `teach` added is in doubt), "unknown" (like no calibrated class) or "bad frame". More may be
+      added. A bundle that is not calibrated accepts everything.
     - `novelty`: the share of calibration images that were less unusual; None without checks.
     - `stress`: how unsure the first stage was. Higher is less sure.
     - `passes`: its cost in full-size passes. `stage` is the last stage that ran, from 0.

@@ -26,10 +26,19 @@ def with_added(manifest: Manifest, add: list[str]) -> tuple[tuple[str, ...], tup
     return manifest.labels + added, manifest.aliases and manifest.aliases + added
 
 
-def shows_its_camera(examples: Examples, old_classes: int) -> bool:
+def _shows_its_camera(examples: Examples, old_classes: int) -> bool:
     """Whether the last lesson has enough images of the old classes for that."""
     given = examples.labels[examples.lesson == examples.lesson.max()]
     return bool(np.sum(given < old_classes) >= LEAST_TO_SHOW_A_CAMERA)
+
+
+def still_unconfirmed(manifest: Manifest, examples: Examples, classes: int) -> tuple[int, ...]:
+    """The added classes that the last lesson, too, does not show beside enough of the others."""
+    waiting = (*manifest.unconfirmed, *range(len(manifest.labels), classes))
+    given = examples.labels[examples.lesson == examples.lesson.max()]
+    if np.sum(~np.isin(given, waiting)) < LEAST_TO_SHOW_A_CAMERA:
+        return waiting
+    return tuple(label for label in waiting if label not in given)
 
 
 def check_can_add(bundle: StoredBundle, examples: Examples, labels: tuple[str, ...]) -> None:
@@ -41,7 +50,7 @@ def check_can_add(bundle: StoredBundle, examples: Examples, labels: tuple[str, .
             f"Nothing was saved. Put at least {LEAST_OTHERS - count} more of them in the lesson, "
             "or calibrate again on more.",
         )
-    if shows_its_camera(examples, old_classes):
+    if _shows_its_camera(examples, old_classes):
         return
     for label in range(old_classes, len(labels)):
         if _unlike_any_picture(examples, label, old_classes):

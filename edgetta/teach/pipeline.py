@@ -25,7 +25,7 @@ from edgetta.policy.schema import Policy
 from edgetta.progress import progress
 from edgetta.replay.examples import evenly
 from edgetta.runtime.models import LoadedModels
-from edgetta.teach.adding import shows_its_camera
+from edgetta.teach.adding import still_unconfirmed
 from edgetta.teach.harm import Comparison, Comparisons, find_harm
 from edgetta.teach.head_start import head_starts
 from edgetta.teach.layer import fit_correction
@@ -65,11 +65,11 @@ def teach(engine: LoadedModels, options: TeachOptions) -> Lesson:
             "drift alarm will still sound there. Add them to it, or calibrate again if they "
             "never appear."
         )
-    if added and not shows_its_camera(material.examples, len(bundle.manifest.labels)):
+    if unconfirmed := [material.labels[at] for at in saved.manifest.unconfirmed]:
         notes.append(
-            "The lesson does not show how the other classes look to its camera. If that is not the "
-            "calibrated one, a new class takes some of their answers there. Add two photos of "
-            "each other class, and teach again."
+            f"No lesson shows how the other classes look to the camera of {some(unconfirmed)}. A "
+            "new class could take their answers there, so it is not accepted while it gets many "
+            "of the frames. Add two photos of each other class to its lesson, and teach again."
         )
     outcomes = new.outcome(), old.outcome(), earlier and earlier.outcome()
     return Lesson(bundle.path, saved.manifest.version, added, *outcomes, notes)
@@ -236,6 +236,7 @@ def _save(bundle: StoredBundle, material: Material, found: _Try) -> StoredBundle
             policies=policies,
             lessons=lessons_file,
             taught_images=digests_file,
+            unconfirmed=still_unconfirmed(old, examples, len(material.labels)),
         )
 
     return amend(bundle, change, contents)

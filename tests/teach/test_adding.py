@@ -73,3 +73,41 @@ def test_a_batch_of_an_added_class_is_not_drift(bundle):
     with bundle.load() as classifier:
         batch = IMAGES[~OLD | (np.arange(len(OLD)) % 12 == 0)]
         assert not any(classifier.predict(image).reason == "drift" for image in batch)
+
+
+def reasons_for_washers(bundle, images):
+    with bundle.load() as classifier:
+        answers = [classifier.predict(image) for image in images]
+    return [p.reason for p in answers if p.label == "washer"]
+
+
+def test_a_class_that_takes_every_frame_of_its_camera_is_not_accepted(bundle, caplog):
+    """The glare makes frames so alike that 20 objects take 126. The alarm would need 550."""
+    images = in_glare(30)
+    bundle.teach((images[FEW], NAMES[LABELS[FEW]]), add="washer")
+    reasons = reasons_for_washers(bundle, images[OLD][:300])
+    assert len(reasons) > 290 and set(reasons[150:]) == {"unsure"}
+    assert caplog.text.count("may be taking their frames") == 1
+
+
+def test_a_class_that_was_taught_alone_is_accepted_among_the_others(bundle):
+    bundle.teach((IMAGES[FEW], NAMES[LABELS[FEW]]), add="washer")
+    reasons = reasons_for_washers(bundle, IMAGES[100:400])
+    assert len(reasons) > 50 and set(reasons) == {None}
+
+
+def test_a_batch_is_accepted_once_the_lesson_has_grown_to_show_the_others(bundle):
+    batch, grown = IMAGES[~OLD][5:], np.union1d(FEW, range(10))
+    bundle.teach((IMAGES[FEW], NAMES[LABELS[FEW]]), add="washer")
+    bundle.teach((IMAGES[OLD][-8:], NAMES[LABELS[OLD][-8:]]))  # perhaps from another camera
+    assert reasons_for_washers(bundle, batch)[-1] == "unsure"
+    assert "two photos" not in str(bundle.teach((IMAGES[grown], NAMES[LABELS[grown]])))
+    assert set(reasons_for_washers(bundle, batch)) == {None}
+
+
+@pytest.mark.parametrize(("with_it", "reason"), [(True, None), (False, "unsure")])
+def test_calibrating_again_confirms_an_added_class_only_with_its_images(bundle, with_it, reason):
+    bundle.teach((IMAGES[FEW], NAMES[LABELS[FEW]]), add="washer")
+    some = np.flatnonzero(OLD | with_it)[-300:]
+    bundle.calibrate((IMAGES[some], NAMES[LABELS[some]]), policy="temperature")
+    assert set(reasons_for_washers(bundle, IMAGES[~OLD][5:105])) == {reason}
