@@ -97,6 +97,7 @@ class Fitted(Struct, frozen=True, forbid_unknown_fields=True):
     stage_shares: tuple[float, ...] = ()  # of the calibration images that ran each stage
     drift: File | None = None  # an .npz of `DriftReference`
     examples: File | None = None  # an .npz of `Examples`: what the models made of some images
+    confirmed: tuple[int, ...] = ()  # `unconfirmed` classes that its calibration had many of
     # What `teach` needs in order to fit it again.
     reject_share: float | None = None
     wanted_accuracy: float | None = None  # the policy claims it only while it is certified
@@ -124,7 +125,7 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
     outdated_policies: dict[str, tuple[str, ...]] = {}
     lessons: File | None = None  # an .npz of the `Examples` that `teach` was given
     taught_images: File | None = None  # the digests of all those images, kept or not
-    # Added classes that no lesson or calibration has shown beside the others.
+    # Added classes that no lesson has shown beside the others.
     unconfirmed: tuple[int, ...] = ()
     version: int = 1  # each change takes a new number, and an undo brings the old one back
     previous: File | None = None  # the manifest before the last change, kept under a hidden name

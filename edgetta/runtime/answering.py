@@ -166,7 +166,8 @@ class Answerer:
             self.say_once(
                 f"Answers of {self.labels[part.index[doubted][0]]!r} are not accepted: it was "
                 "taught without the other classes, and may be taking their frames. Add two photos "
-                "of each of them to its lesson, and run `edgetta teach` again."
+                "of each of them to its folder, newly taken with the same camera, and run "
+                "`edgetta teach` again."
             )
 
     def _decide(self, regions: Regions, rows: np.ndarray | None = None) -> Decisions:

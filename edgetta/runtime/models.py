@@ -94,7 +94,8 @@ class LoadedModels:
         if fitted and fitted.drift:
             reference = DriftReference.from_stored(self.bundle.arrays(fitted.drift))
             manifest = self.bundle.manifest
-            return DriftMonitor(reference, manifest.first_added, manifest.unconfirmed)
+            unconfirmed = [at for at in manifest.unconfirmed if at not in fitted.confirmed]
+            return DriftMonitor(reference, manifest.first_added, unconfirmed)
         return None
 
     def policy(self, name: str | None) -> tuple[Policy, Fitted | None]:

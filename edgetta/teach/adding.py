@@ -32,11 +32,16 @@ def _shows_its_camera(examples: Examples, old_classes: int) -> bool:
     return bool(np.sum(given < old_classes) >= LEAST_TO_SHOW_A_CAMERA)
 
 
-def still_unconfirmed(manifest: Manifest, examples: Examples, classes: int) -> tuple[int, ...]:
-    """The added classes that the last lesson, too, does not show beside enough of the others."""
+def still_unconfirmed(
+    manifest: Manifest, examples: Examples, is_new: np.ndarray, classes: int
+) -> tuple[int, ...]:
+    """The added classes that the last lesson, too, does not show beside enough of the others.
+
+    Only new images of those count, since a folder that has grown may span several cameras.
+    """
     waiting = (*manifest.unconfirmed, *range(len(manifest.labels), classes))
     given = examples.labels[examples.lesson == examples.lesson.max()]
-    if np.sum(~np.isin(given, waiting)) < LEAST_TO_SHOW_A_CAMERA:
+    if np.sum(~np.isin(examples.labels[is_new], waiting)) < LEAST_TO_SHOW_A_CAMERA:
         return waiting
     return tuple(label for label in waiting if label not in given)
 

@@ -69,7 +69,8 @@ def teach(engine: LoadedModels, options: TeachOptions) -> Lesson:
         notes.append(
             f"No lesson shows how the other classes look to the camera of {some(unconfirmed)}. A "
             "new class could take their answers there, so it is not accepted while it gets many "
-            "of the frames. Add two photos of each other class to its lesson, and teach again."
+            "of the frames. Add two photos of each other class to its folder, newly taken with "
+            "the same camera, and teach again."
         )
     outcomes = new.outcome(), old.outcome(), earlier and earlier.outcome()
     return Lesson(bundle.path, saved.manifest.version, added, *outcomes, notes)
@@ -212,7 +213,7 @@ def _save(bundle: StoredBundle, material: Material, found: _Try) -> StoredBundle
         for name, correction in found.corrections.items()
     }
     policies = {
-        name: replace(old.policies[name], **fitted_fields(contents, *each))
+        name: replace(old.policies[name], confirmed=(), **fitted_fields(contents, *each))
         for name, each in found.policies.items()
     }
     lessons_file = add_file(contents, "lessons-{}.npz", kept.to_bytes())
@@ -236,7 +237,7 @@ def _save(bundle: StoredBundle, material: Material, found: _Try) -> StoredBundle
             policies=policies,
             lessons=lessons_file,
             taught_images=digests_file,
-            unconfirmed=still_unconfirmed(old, examples, len(material.labels)),
+            unconfirmed=still_unconfirmed(old, examples, material.is_new, len(material.labels)),
         )
 
     return amend(bundle, change, contents)

@@ -111,3 +111,19 @@ def test_calibrating_again_confirms_an_added_class_only_with_its_images(bundle, 
     some = np.flatnonzero(OLD | with_it)[-300:]
     bundle.calibrate((IMAGES[some], NAMES[LABELS[some]]), policy="temperature")
     assert set(reasons_for_washers(bundle, IMAGES[~OLD][5:105])) == {reason}
+
+
+def test_images_that_were_taught_before_do_not_confirm_an_added_class(bundle):
+    earlier, glare = np.flatnonzero(OLD)[-8:], in_glare(30)
+    bundle.teach((IMAGES[earlier], NAMES[LABELS[earlier]]))
+    grown = np.concatenate([IMAGES[earlier], glare[FEW]]), NAMES[LABELS[[*earlier, *FEW]]]
+    assert "same camera" in str(bundle.teach(grown, add="washer"))
+    assert set(reasons_for_washers(bundle, glare[OLD][:400])[-100:]) == {"unsure"}
+
+
+@pytest.mark.parametrize(("name", "count"), [("other", 60), ("default", 10)])
+def test_another_policy_or_a_few_images_do_not_confirm_an_added_class(bundle, name, count):
+    bundle.teach((IMAGES[FEW], NAMES[LABELS[FEW]]), add="washer")
+    some = np.union1d(np.flatnonzero(OLD)[-240:], np.flatnonzero(~OLD)[-count:])
+    bundle.calibrate((IMAGES[some], NAMES[LABELS[some]]), policy="temperature", name=name)
+    assert reasons_for_washers(bundle, IMAGES[~OLD][5:105])[-1] == "unsure"
