@@ -104,6 +104,8 @@ class _Teacher:
         self._examples, self._classes = material.examples, len(material.labels)
         self._data = as_set(self._examples, material.labels)
         self._current = {name: engine.correction(name) for name in self._manifest.models}
+        used = {name for each in self._manifest.policies.values() for name in each.policy.models}
+        self._used = [name for name in self._current if name in used]
 
     def rows_to_certify_on(self) -> np.ndarray:
         """Half of each lesson, and the calibration images that a promise's stages did not see."""
@@ -144,7 +146,16 @@ class _Teacher:
             )
             if harm := find_harm(compared[name], material.labels):
                 return _Try({}, {}, compared, harm)
-        return _Try(corrections, policies, compared, None)
+        unused = {name: self._as_it_is(name) for name in self._current if name not in self._used}
+        return _Try(corrections | unused, policies, compared, None)
+
+    def _as_it_is(self, name: str) -> Correction:
+        """No policy runs this model, so no images are kept for it. It never picks a new class."""
+        weight = np.zeros((self._classes, self._manifest.models[name].features), np.float32)
+        bias = np.zeros(self._classes, np.float32)
+        if current := self._current[name]:
+            weight[: len(current.bias)], bias[: len(current.bias)] = current
+        return Correction(weight, bias)
 
     def _out_of_fold(
         self, fold: np.ndarray, allowed: np.ndarray, caution: float
@@ -157,7 +168,7 @@ class _Teacher:
                 advance(1)
         unseen = corrected(self._examples, self._classes, parts)
         if any(seen.logits.shape[1] < self._classes for seen in self._examples.looks.values()):
-            for model in self._current:
+            for model in self._used:
                 rises = head_starts(self._examples, unseen, model, allowed, caution)
                 for _, fitted in parts:
                     fitted[model] = fitted[model]._replace(bias=fitted[model].bias + rises)
@@ -182,9 +193,7 @@ class _Teacher:
 
     def _corrections(self, mask: np.ndarray, caution: float) -> dict[str, Correction]:
         examples = self._examples.take(np.flatnonzero(mask))
-        return {
-            name: fit_correction(examples, name, self._classes, caution) for name in self._current
-        }
+        return {name: fit_correction(examples, name, self._classes, caution) for name in self._used}
 
     def _compare(
         self, old: tuple[Policy, Logits], new: tuple[Policy, Logits], mask: np.ndarray

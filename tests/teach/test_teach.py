@@ -3,11 +3,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from PIL import Image
 
 import edgetta
 from edgetta import EdgettaError
 from edgetta.bundle.read import open_bundle
+from edgetta.bundle.write import update
 from tests.support import (
     accuracy,
     make_bundle,
@@ -344,3 +346,18 @@ def test_a_class_is_added_only_beside_enough_images_of_the_others(bundle, washer
     more = named(*make_images(8, seed=4))
     both = tuple(np.concatenate(pair) for pair in zip(washers[0], more, strict=True))
     assert bundle.teach(both, add="washer").added == ("washer",)
+
+
+def test_a_policy_that_runs_only_the_second_model_is_taught(bundle, original, washers, tmp_path):
+    def priced(cost):
+        return lambda m: replace(m, models={"main": replace(m.main, multiply_adds=cost)})
+
+    second = update(make_bundle_with_features(tmp_path / "second"), priced(100), {}).path
+    update(bundle.path, priced(1000), {})
+    policy = bundle.calibrate(named(*make_images(300)), second=second, budget=0.5).policy
+    assert set(policy.models) == {"second"}
+    bundle.teach(washers[0], add="washer")
+    with bundle.load() as classifier:
+        assert accuracy(classifier, washers[1], 4) > 0.85
+    with original.load(policy="single") as before, bundle.load(policy="single") as after:
+        assert accuracy(after, *OLD) == accuracy(before, *OLD)
