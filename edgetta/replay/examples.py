@@ -20,7 +20,7 @@ from edgetta.replay.bank import Bank
 _LEAST_KEPT = 1000
 _MOST_BYTES = 32 << 20
 _LARGEST_HALF = float(np.finfo(np.float16).max)
-_BY_IMAGE = "labels", "digests", "groups", "lesson", "unfitted", "by_label"
+_BY_IMAGE = "labels", "digests", "groups", "lesson", "unfitted", "after_lessons"
 
 
 class FittedLook(NamedTuple):
@@ -45,7 +45,7 @@ class Examples:
     groups: np.ndarray  # as `LabelledSet.samples`
     lesson: np.ndarray  # counted from 1; 0 for a calibration image
     unfitted: np.ndarray  # whether no policy's stages were fitted on it
-    by_label: np.ndarray  # whether a lesson aims for its label, and not for the graph's own answer
+    after_lessons: np.ndarray  # whether the bundle had been taught when it was recorded
     looks: Mapping[FittedLook, Recorded]
 
     def __len__(self) -> int:
@@ -120,9 +120,9 @@ def record(
     data = bank.data
     digests = np.array([np.frombuffer(data.digests[row], np.uint8) for row in rows])
     lessons = np.full(len(rows), lesson)
-    by_label = (lessons > 0) | bool(bank.engine.bundle.manifest.lessons)
+    after_lessons = np.full(len(rows), bool(bank.engine.bundle.manifest.lessons))
     return Examples(
-        data.labels[rows], digests, data.samples[rows], lessons, unfitted, by_label, recorded
+        data.labels[rows], digests, data.samples[rows], lessons, unfitted, after_lessons, recorded
     )
 
 

@@ -3,6 +3,7 @@
 - The lessons must get their labels.
 - The calibration images must keep the answers that the model gave them. That holds the old
   behaviour better than their labels would, and it is why a lesson may cover only some classes.
+  If they came after a lesson, they may be from its camera, so they keep the corrected answers.
 - So must copies of those, moved as each lesson's features lie moved from their classes. Without
   them, whatever the new camera does would be learnt as a sign of the classes that were taught.
   A lesson of new classes and little else cannot show what its camera does, so that is guessed.
@@ -45,19 +46,45 @@ class _Sightings(NamedTuple):
         return _Sightings(*(column[at] for column in self))
 
 
-def fit_correction(examples: Examples, model: str, classes: int, caution: float) -> Correction:
-    """`caution` multiplies the old classes' penalty."""
+class _Answers:
+    """What the model makes of any row, with or without a correction, as calibrated shares."""
+
+    def __init__(
+        self, judged: _Sightings, labels: np.ndarray, classes: int, correction: Correction | None
+    ) -> None:
+        self._classes, self._correction = classes, correction
+        self.temperature = fit_temperature(self._logits(judged), labels[judged.image])
+
+    def of(self, rows: _Sightings) -> np.ndarray:
+        answers = self._logits(rows) / np.float32(self.temperature)
+        softmax_in_place(answers)
+        return np.pad(answers, [(0, 0), (0, self._classes - answers.shape[1])])
+
+    def _logits(self, rows: _Sightings) -> np.ndarray:
+        if not self._correction:
+            return rows.logits
+        weight, bias = self._correction
+        return widened(rows.logits, len(bias)) + rows.features @ weight.T + bias
+
+
+def fit_correction(
+    examples: Examples, model: str, classes: int, caution: float, current: Correction | None = None
+) -> Correction:
+    """`caution` multiplies the old classes' penalty. `current` is the correction in use."""
     rows = _looks_of(examples, model, classes)
     outputs, is_old = rows.logits.shape[1], examples.lesson[rows.image] == 0
     firsts = rows.take(np.unique(rows.image, return_index=True)[1])
     judged = (examples.lesson[firsts.image] == 0) & (examples.labels[firsts.image] < outputs)
-    temperature = fit_temperature(firsts.logits[judged], examples.labels[firsts.image[judged]])
+    own, corrected = (
+        _Answers(firsts.take(judged), examples.labels, classes, each) for each in (None, current)
+    )
+    temperature = own.temperature
     old = sample(np.flatnonzero(is_old), _MOST_OLD_LOGITS // classes)
     parts = [rows.take(old), rows.take(~is_old)]
-    targets = [_targets(examples, part, temperature, classes) for part in parts]
+    targets = [_targets(examples, part, own, corrected) for part in parts]
     for answered, moved in _moved_copies(examples, firsts, _MOST_OLD_LOGITS // classes):
         parts.append(moved)
-        targets.append(_targets(examples, answered, temperature, classes))
+        targets.append(_targets(examples, answered, own, corrected))
     rows = _Sightings(*map(np.concatenate, zip(*parts, strict=True)))
     penalties = _PENALTY * np.where(np.arange(classes) < outputs, caution, 1)
     start = widened(rows.logits, classes) / np.float32(temperature)
@@ -84,13 +111,15 @@ def _looks_of(examples: Examples, model: str, classes: int) -> _Sightings:
     return _Sightings(image, logits, features, weight)
 
 
-def _targets(examples: Examples, rows: _Sightings, temperature: float, classes: int) -> np.ndarray:
-    answers = rows.logits / np.float32(temperature)
-    softmax_in_place(answers)
-    targets = np.pad(answers, [(0, 0), (0, classes - answers.shape[1])])
-    by_label = np.flatnonzero(examples.by_label[rows.image])
+def _targets(
+    examples: Examples, rows: _Sightings, own: _Answers, corrected: _Answers
+) -> np.ndarray:
+    targets, labels = own.of(rows), examples.labels[rows.image]
+    if (later := examples.after_lessons[rows.image]).any():
+        targets[later] = corrected.of(rows.take(later))
+    by_label = np.flatnonzero((examples.lesson[rows.image] > 0) | (labels >= rows.logits.shape[1]))
     targets[by_label] = 0
-    targets[by_label, examples.labels[rows.image[by_label]]] = 1
+    targets[by_label, labels[by_label]] = 1
     return targets
 
 

@@ -193,7 +193,10 @@ class _Teacher:
 
     def _corrections(self, mask: np.ndarray, caution: float) -> dict[str, Correction]:
         examples = self._examples.take(np.flatnonzero(mask))
-        return {name: fit_correction(examples, name, self._classes, caution) for name in self._used}
+        return {
+            name: fit_correction(examples, name, self._classes, caution, self._current[name])
+            for name in self._used
+        }
 
     def _compare(
         self, old: tuple[Policy, Logits], new: tuple[Policy, Logits], mask: np.ndarray

@@ -361,3 +361,15 @@ def test_a_policy_that_runs_only_the_second_model_is_taught(bundle, original, wa
         assert accuracy(classifier, washers[1], 4) > 0.85
     with original.load(policy="single") as before, bundle.load(policy="single") as after:
         assert accuracy(after, *OLD) == accuracy(before, *OLD)
+
+
+def test_a_lesson_after_calibrating_again_leaves_the_old_images_their_answers(bundle, lesson):
+    """A fit to their labels would change a quarter of them, which costs real models accuracy."""
+    images, labels = make_images(120, seed=8)
+    bundle.teach(lesson)
+    bundle.calibrate(named(images, labels), policy="temperature")
+    with bundle.load() as classifier:
+        before = [p.index for p in classifier.predict_batch(images)]
+        bundle.teach(named(*new_camera(8, seed=12)))
+        classifier.reload()
+        assert np.mean(np.equal([p.index for p in classifier.predict_batch(images)], before)) > 0.9
