@@ -1,17 +1,16 @@
 """What a bundle holds, for people and for `--json`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from edgetta.bundle.flags import calibrate_command
-from edgetta.bundle.manifest import DEFAULT_POLICY, Fitted, Model, Plan
+from edgetta.bundle.manifest import DEFAULT_POLICY, Fitted, Manifest, Model, Plan
 from edgetta.bundle.read import StoredBundle
 from edgetta.imaging.views import size_name
 from edgetta.policy.schema import SECOND
-from edgetta.policy.words import describe_policy, describe_preprocessing
+from edgetta.policy.words import HOW_TO_CONFIRM, describe_policy, describe_preprocessing
 from edgetta.results import Block, Grid, Result
 from edgetta.text import some
 
@@ -24,7 +23,7 @@ class BundleInfo(Result):
     def blocks(self) -> list[Block]:
         manifest = self.bundle.manifest
         policies: list[Block] = [
-            f"Policy {name!r}: {_in_words(fitted, manifest.labels)}"
+            f"Policy {name!r}: {_in_words(fitted, manifest)}"
             for name, fitted in manifest.policies.items()
         ]
         policies += [
@@ -102,7 +101,7 @@ class BundleInfo(Result):
             "outdated_policies": list(manifest.outdated_policies),
             "policies": {
                 name: {
-                    "description": _in_words(fitted, manifest.labels),
+                    "description": _in_words(fitted, manifest),
                     "mean_passes": fitted.mean_passes,
                     "precision": fitted.precision,
                     "target_accuracy": fitted.policy.target_accuracy,
@@ -128,8 +127,11 @@ def describe_plan(plan: Plan) -> str:
     return f"{plan.precision}, {plan.tensorrt}, for {plan.gpu or 'RTX GPUs'}{sizes}; {state}"
 
 
-def _in_words(fitted: Fitted, labels: Sequence[str]) -> str:
+def _in_words(fitted: Fitted, manifest: Manifest) -> str:
     cost = f"{fitted.mean_passes:.2f} passes a frame, fitted in {fitted.precision}."
-    return (
-        f"{cost} {describe_policy(fitted.policy, fitted.stage_shares, bool(fitted.checks), labels)}"
-    )
+    labels = manifest.labels
+    words = describe_policy(fitted.policy, fitted.stage_shares, bool(fitted.checks), labels)
+    if unconfirmed := [labels[at] for at in manifest.unconfirmed_for(fitted)]:
+        words += f" It does not accept {some(unconfirmed)} while it gets many of the frames."
+        words += f" {HOW_TO_CONFIRM}"
+    return f"{cost} {words}"

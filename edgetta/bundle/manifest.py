@@ -125,7 +125,7 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
     outdated_policies: dict[str, tuple[str, ...]] = {}
     lessons: File | None = None  # an .npz of the `Examples` that `teach` was given
     taught_images: File | None = None  # the digests of all those images, kept or not
-    # Added classes that no lesson has shown beside the others.
+    # Added classes that no lesson has shown to leave the others their answers.
     unconfirmed: tuple[int, ...] = ()
     version: int = 1  # each change takes a new number, and an undo brings the old one back
     previous: File | None = None  # the manifest before the last change, kept under a hidden name
@@ -164,6 +164,10 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
     def outputs_of(self, model: Model) -> int:
         """The logits that its graph gives."""
         return model.outputs or len(self.labels)
+
+    def unconfirmed_for(self, fitted: Fitted | None) -> list[int]:
+        """The built-in policies, which are not fitted, accept anything."""
+        return [at for at in self.unconfirmed if fitted and at not in fitted.confirmed]
 
     @property
     def first_added(self) -> int:

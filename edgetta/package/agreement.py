@@ -1,6 +1,6 @@
 """Checking a packaged file's answers against the runtime's, on generated frames."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -45,6 +45,7 @@ def check_agreement(
     models: LoadedModels,
     policy: Policy,
     checks: Checks | None,
+    never_accepted: Sequence[int],
     size: Size,
     precision: Precision,
 ) -> None:
@@ -55,7 +56,7 @@ def check_agreement(
     the same frame in very slightly other colours.
     """
     session = basic_session(content) if precision == "fp16" else cpu_session(content)
-    runtime, gaps = partial(_ask_runtime, models, policy, checks), []
+    runtime, gaps = partial(_ask_runtime, models, policy, checks, never_accepted), []
     for frame, is_picture in _frames(size):
         found, wanted = _ask_file(session, frame), runtime(frame)
         if is_picture:
@@ -92,12 +93,17 @@ def _ask_file(session: Any, frame: np.ndarray) -> _Found:
 
 
 def _ask_runtime(
-    models: LoadedModels, policy: Policy, checks: Checks | None, frame: np.ndarray
+    models: LoadedModels,
+    policy: Policy,
+    checks: Checks | None,
+    never_accepted: Sequence[int],
+    frame: np.ndarray,
 ) -> _Found:
     regions = Regions([describe_array(frame)], None, policy.fit)
     with Runner(models, regions, views_by_model(policy.looks)) as runner:
         made = drive(decide(policy, np.arange(1), checks), runner.run)
-    return _Found(made.probs[0], int(made.index[0]), bool(made.accepted[0]))
+    index = int(made.index[0])
+    return _Found(made.probs[0], index, bool(made.accepted[0]) and index not in never_accepted)
 
 
 def _difference(found: _Found, wanted: _Found) -> str | None:

@@ -48,7 +48,8 @@ def write_graph(
     models: Mapping[str, ModelGraph],
     classes: int,
     size: Size,
-    deepstream: bool = False,
+    never_accepted: Sequence[int],
+    deepstream: bool,
 ) -> onnx.GraphProto:
     writer = Writer()
     if deepstream:
@@ -69,6 +70,9 @@ def write_graph(
         index = (stages.first_logits if policy.keep_label else scores).argmax()
     chosen = one_hot(index, classes)
     accepted = _is_sure(probs, chosen, threshold(policy, cut_short=False))
+    if never_accepted:
+        barred = chosen * np.isin(range(classes), never_accepted).astype(float)
+        accepted = accepted.op("And", barred.sum() < 0.5)
     for passed in stages.inspections:
         accepted = accepted.op("And", passed)
     if deepstream:

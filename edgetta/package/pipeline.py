@@ -24,10 +24,10 @@ from edgetta.package.graph import ModelGraph, write_graph
 from edgetta.package.result import Package
 from edgetta.package.tensorrt import numbers_of, trtexec_flags
 from edgetta.policy.schema import Policy
-from edgetta.policy.words import describe_policy
+from edgetta.policy.words import HOW_TO_CONFIRM, describe_policy
 from edgetta.progress import progress
 from edgetta.runtime.models import LoadedModels
-from edgetta.text import printable
+from edgetta.text import printable, some
 
 _LARGEST_SIDE = 8192
 
@@ -39,18 +39,20 @@ def write_package(bundle: StoredBundle, options: PackageOptions) -> Package:
     _outputs(output, deepstream, overwrite)  # to fail before the work
     name, policy, fitted = choose_policy(bundle, options.policy, options.static or deepstream)
     precision = fitted.precision if fitted else "fp32"
-    words = _describe(policy, fitted, manifest)
+    words, unconfirmed = _describe(policy, fitted, manifest), manifest.unconfirmed_for(fitted)
     on_cpu: Precision = "int8" if precision == "int8" else "fp32"
     with (
         progress("Writing and checking the graph"),
         closing(LoadedModels(bundle, "cpu", on_cpu)) as models,
     ):
         checks, graphs = models.checks(fitted), _read_graphs(models, policy, precision)
-        graph = write_graph(policy, checks, graphs, len(manifest.labels), size, deepstream)
+        graph = write_graph(
+            policy, checks, graphs, len(manifest.labels), size, unconfirmed, deepstream
+        )
         if options.static or deepstream:
             _check_no_branches(graph)
         content = _serialise(graph, manifest, words)
-        check_agreement(content, models, policy, checks, size, precision)
+        check_agreement(content, models, policy, checks, unconfirmed, size, precision)
     numbers = numbers_of(precision, (each.content for each in graphs.values()))
     engine, contents = engine_path(output, content), [content]
     if deepstream:
@@ -112,6 +114,11 @@ def _read_graphs(
 def _describe(policy: Policy, fitted: Fitted | None, manifest: Manifest) -> str:
     shares, has_checks = (fitted.stage_shares, bool(fitted.checks)) if fitted else ((), False)
     words = describe_policy(replace(policy, stream=None), shares, has_checks, manifest.labels)
+    if unconfirmed := [manifest.labels[at] for at in manifest.unconfirmed_for(fitted)]:
+        words += (
+            f" It never accepts {some(unconfirmed)}: an added class may take the other classes' "
+            f"frames, and a file cannot notice that. {HOW_TO_CONFIRM}"
+        )
     if policy.usable or has_checks:
         return words
     return f"{words} Blank frames are accepted too: calibrate to turn them down."

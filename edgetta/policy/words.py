@@ -6,6 +6,10 @@ from collections.abc import Iterator, Sequence
 from edgetta.imaging.views import Preprocessing, View, size_name
 from edgetta.policy.schema import MAIN, Policy, Stage
 
+HOW_TO_CONFIRM = (
+    "Add two photos of each other class to its lesson, newly taken with the same camera, and run "
+    "`edgetta teach` again."
+)
 _NUMBERS = ("a", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
 

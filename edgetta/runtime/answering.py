@@ -15,7 +15,9 @@ from edgetta.policy.answers import DRIFT, UNSURE, Decisions
 from edgetta.policy.decide import decide
 from edgetta.policy.drift.monitor import DriftMonitor
 from edgetta.policy.drift.stand_ins import needed_outputs
+from edgetta.policy.drift.takeover import doubted_classes
 from edgetta.policy.looks import Look, Outputs
+from edgetta.policy.words import HOW_TO_CONFIRM
 from edgetta.runtime.driver import drive
 from edgetta.runtime.inputs import InputReader, limit
 from edgetta.runtime.limits.admission import Admission
@@ -80,6 +82,8 @@ class Answerer:
         self._promises = self.policy.accept_above is not None or limits_misses
         # A class that `teach` added from a few photos draws the frames of an unfamiliar camera.
         self._first_added = models.bundle.manifest.first_added
+        waiting = models.bundle.manifest.unconfirmed_for(self.fitted)
+        self._unconfirmed = np.isin(range(len(self.labels)), waiting) if waiting else None
         first_pass = self.policy.stages[0].pass_cost
         most_passes = limit("max_passes", max_passes, first_pass)
         mean_passes = limit("max_mean_passes", max_mean_passes, first_pass)
@@ -151,24 +155,24 @@ class Answerer:
             parts = [self._decide(regions)] if regions.size else []
         elapsed, answers = (self._admission.settle() - call.start) * 1000, []
         for part in parts:
-            if self.drift:
-                self._turn_down(self.drift, part)
+            self._turn_down(part)
             answers += predictions(part, self.labels, elapsed, elapsed > call.allowed_ms)
         return answers + [None] * (regions.size - len(answers)), elapsed
 
-    def _turn_down(self, drift: DriftMonitor, part: Decisions) -> None:
+    def _turn_down(self, part: Decisions) -> None:
         """The answers that the recent frames put in doubt."""
-        if drift.drifted:
+        if self.drift and self.drift.drifted:
             doubted = self._promises | (part.index >= self._first_added)
             part.reason = np.maximum(part.reason, DRIFT * doubted)
-        elif drift.takeover and (doubted := drift.takeover.doubted[part.index]).any():
+        elif self._unconfirmed is not None:
+            doubted = doubted_classes(self._unconfirmed, self.drift)[part.index]
             part.reason = np.maximum(part.reason, UNSURE * doubted)
-            self.say_once(
-                f"Answers of {self.labels[part.index[doubted][0]]!r} are not accepted: it was "
-                "taught without the other classes, and may be taking their frames. Add two photos "
-                "of each of them to its folder, newly taken with the same camera, and run "
-                "`edgetta teach` again."
-            )
+            if doubted.any():
+                self.say_once(
+                    f"Answers of {self.labels[part.index[doubted][0]]!r} are not accepted: no "
+                    "lesson has shown that the other classes keep their answers under its camera, "
+                    f"so it may be taking their frames. {HOW_TO_CONFIRM}"
+                )
 
     def _decide(self, regions: Regions, rows: np.ndarray | None = None) -> Decisions:
         regions = regions if rows is None else regions.select(rows.tolist())

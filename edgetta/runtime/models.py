@@ -93,9 +93,7 @@ class LoadedModels:
     def drift_monitor(self, fitted: Fitted | None) -> DriftMonitor | None:
         if fitted and fitted.drift:
             reference = DriftReference.from_stored(self.bundle.arrays(fitted.drift))
-            manifest = self.bundle.manifest
-            unconfirmed = [at for at in manifest.unconfirmed if at not in fitted.confirmed]
-            return DriftMonitor(reference, manifest.first_added, unconfirmed)
+            return DriftMonitor(reference, self.bundle.manifest.first_added)
         return None
 
     def policy(self, name: str | None) -> tuple[Policy, Fitted | None]:

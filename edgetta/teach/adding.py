@@ -26,27 +26,10 @@ def with_added(manifest: Manifest, add: list[str]) -> tuple[tuple[str, ...], tup
     return manifest.labels + added, manifest.aliases and manifest.aliases + added
 
 
-def _shows_its_camera(examples: Examples, old_classes: int) -> bool:
-    """Whether the last lesson has enough images of the old classes for that."""
-    given = examples.labels[examples.lesson == examples.lesson.max()]
-    return bool(np.sum(given < old_classes) >= LEAST_TO_SHOW_A_CAMERA)
-
-
-def still_unconfirmed(
-    manifest: Manifest, examples: Examples, is_new: np.ndarray, classes: int
-) -> tuple[int, ...]:
-    """The added classes that the last lesson, too, does not show beside enough of the others.
-
-    Only new images of those count, since a folder that has grown may span several cameras.
-    """
-    waiting = (*manifest.unconfirmed, *range(len(manifest.labels), classes))
-    given = examples.labels[examples.lesson == examples.lesson.max()]
-    if np.sum(~np.isin(examples.labels[is_new], waiting)) < LEAST_TO_SHOW_A_CAMERA:
-        return waiting
-    return tuple(label for label in waiting if label not in given)
-
-
-def check_can_add(bundle: StoredBundle, examples: Examples, labels: tuple[str, ...]) -> None:
+def check_can_add(
+    bundle: StoredBundle, examples: Examples, labels: tuple[str, ...], alone: bool
+) -> None:
+    """`alone` is whether the lesson fails to show the other classes beside the new ones."""
     old_classes = len(bundle.manifest.labels)
     if (count := np.sum(examples.labels < old_classes)) < LEAST_OTHERS:
         raise EdgettaError(
@@ -55,15 +38,15 @@ def check_can_add(bundle: StoredBundle, examples: Examples, labels: tuple[str, .
             f"Nothing was saved. Put at least {LEAST_OTHERS - count} more of them in the lesson, "
             "or calibrate again on more.",
         )
-    if _shows_its_camera(examples, old_classes):
+    if not alone:
         return
     for label in range(old_classes, len(labels)):
         if _unlike_any_picture(examples, label, old_classes):
             raise EdgettaError(
                 f"The photos of {labels[label]!r} are unlike any other class's in contrast or "
                 "sharpness. If the camera is the cause, the new class would take all its frames.",
-                "Nothing was saved. Put two photos of each other class in the lesson, from the "
-                f"same camera, and at least {LEAST_TO_SHOW_A_CAMERA} in all.",
+                "Nothing was saved. Put two photos of each other class in the lesson, newly taken "
+                f"with the same camera, and at least {LEAST_TO_SHOW_A_CAMERA} in all.",
             )
 
 

@@ -26,8 +26,12 @@ class Comparison(NamedTuple):
 
     truth: np.ndarray
     before: np.ndarray  # whether it was right
-    after: np.ndarray
+    answers: np.ndarray  # the label that it got after
     confidence: np.ndarray  # after
+
+    @property
+    def after(self) -> np.ndarray:
+        return self.answers == self.truth
 
     def outcome(self) -> Outcome:
         shares = float(self.before.mean()), float(self.after.mean())

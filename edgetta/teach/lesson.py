@@ -17,10 +17,12 @@ from edgetta.errors import EdgettaError
 from edgetta.imaging.views import CropMode
 from edgetta.options.teach import TeachOptions
 from edgetta.policy.schema import Policy
+from edgetta.policy.words import HOW_TO_CONFIRM
 from edgetta.replay.bank import Bank
 from edgetta.replay.examples import Examples, evenly, most_examples, record
 from edgetta.runtime.models import LoadedModels
 from edgetta.teach.adding import check_added_keep_images, check_can_add, with_added
+from edgetta.teach.confirming import Unconfirmed, find_unconfirmed
 from edgetta.text import get_logger
 
 log = get_logger(__name__)
@@ -37,6 +39,7 @@ class Material:
     own: Mapping[str, np.ndarray]  # by policy: which of them are its calibration images
     may_certify: bool  # whether this lesson could be large enough to renew a promise
     is_new: np.ndarray  # which of them were not taught before
+    unconfirmed: Unconfirmed
 
     def lacking(self, lesson: int, policy: str) -> np.ndarray:
         """The classes that a policy was calibrated on, and that a lesson has no image of."""
@@ -84,7 +87,10 @@ def gather(engine: LoadedModels, options: TeachOptions) -> Material:
     }
     earlier = stored[manifest.lessons] if manifest.lessons else None
     number = int(earlier.lesson.max()) + 1 if earlier else 1
-    if earlier and manifest.lessons:  # a folder that has grown is one lesson
+    unconfirmed = find_unconfirmed(bundle, images)
+    adds_alone = labels != manifest.labels and not unconfirmed.shown
+    # A folder that has grown is one lesson. But it says nothing of the camera of a new class.
+    if earlier and manifest.lessons and not adds_alone:
         given = set(images.digests)
         is_given = [digest.tobytes() in given for digest in earlier.digests]
         stored[manifest.lessons] = replace(
@@ -118,8 +124,8 @@ def gather(engine: LoadedModels, options: TeachOptions) -> Material:
     examples = _with_groups_of(folder, Examples.join([*parts.values(), new]))
     check_added_keep_images(manifest, list(stored.values()), examples)
     if labels != manifest.labels:
-        check_can_add(bundle, examples, labels)
-    return Material(labels, aliases, examples, own, may_certify, origin == len(parts))
+        check_can_add(bundle, examples, labels, adds_alone)
+    return Material(labels, aliases, examples, own, may_certify, origin == len(parts), unconfirmed)
 
 
 def most_lessons(manifest: Manifest, looks: int) -> int:
@@ -159,10 +165,13 @@ def _sort_out(
         taught = set(zip(map(np.ndarray.tobytes, earlier.digests), earlier.labels, strict=True))
     known = np.array([pair in taught for pair in zip(images.digests, images.labels, strict=True)])
     if not len(new := np.flatnonzero(~known)):
+        fix = (
+            "Add some more. If the alarm has sounded on their camera since you calibrated again, "
+            "you may instead calibrate on its images, with --name."
+        )
         raise EdgettaError(
             f"{bundle.path} has been taught all of these images already.",
-            "Nothing was changed. Add some more. If the alarm has sounded on their camera since "
-            "you calibrated again, you may instead calibrate on its images, with --name.",
+            f"Nothing was changed. {HOW_TO_CONFIRM if bundle.manifest.unconfirmed else fix}",
         )
     looks = len({(look, policy.fit) for policy in policies for look in policy.looks})
     if len(new) > (most := most_lessons(bundle.manifest, looks)):

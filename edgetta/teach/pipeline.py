@@ -22,10 +22,10 @@ from edgetta.errors import EdgettaError
 from edgetta.options.teach import TeachOptions
 from edgetta.policy.correction import Correction
 from edgetta.policy.schema import Policy
+from edgetta.policy.words import HOW_TO_CONFIRM
 from edgetta.progress import progress
 from edgetta.replay.examples import evenly
 from edgetta.runtime.models import LoadedModels
-from edgetta.teach.adding import still_unconfirmed
 from edgetta.teach.harm import Comparison, Comparisons, find_harm
 from edgetta.teach.head_start import head_starts
 from edgetta.teach.layer import fit_correction
@@ -43,6 +43,7 @@ class _Try(NamedTuple):
     policies: dict[str, Refitted]
     compared: dict[str, Comparisons]  # by policy
     harm: str | None
+    unconfirmed: tuple[int, ...] = ()
 
 
 def teach(engine: LoadedModels, options: TeachOptions) -> Lesson:
@@ -50,7 +51,7 @@ def teach(engine: LoadedModels, options: TeachOptions) -> Lesson:
     check_bundle_folder(bundle.path)
     check_teachable(bundle)
     material = gather(engine, options)
-    best = _best_try(_Teacher(engine, material))
+    best = _best_try(_Teacher(engine, material), set(bundle.manifest.unconfirmed))
     saved = _save(bundle, material, best)
     name = DEFAULT_POLICY if DEFAULT_POLICY in best.compared else next(iter(best.compared))
     new, old, earlier = best.compared[name]
@@ -67,17 +68,19 @@ def teach(engine: LoadedModels, options: TeachOptions) -> Lesson:
         )
     if unconfirmed := [material.labels[at] for at in saved.manifest.unconfirmed]:
         notes.append(
-            f"No lesson shows how the other classes look to the camera of {some(unconfirmed)}. A "
-            "new class could take their answers there, so it is not accepted while it gets many "
-            "of the frames. Add two photos of each other class to its folder, newly taken with "
-            "the same camera, and teach again."
+            f"No lesson has shown that the other classes keep their answers under the camera of "
+            f"{some(unconfirmed)}. So it is not accepted while it gets many of the frames, and "
+            f"never in a packaged file. {HOW_TO_CONFIRM}"
         )
     outcomes = new.outcome(), old.outcome(), earlier and earlier.outcome()
     return Lesson(bundle.path, saved.manifest.version, added, *outcomes, notes)
 
 
-def _best_try(teacher: "_Teacher") -> _Try:
-    """Images are kept out of the fit only if they then certify a promise."""
+def _best_try(teacher: "_Teacher", unconfirmed: set[int]) -> _Try:
+    """Images are kept out of the fit only if they then certify a promise.
+
+    A gentler fit could hide wrong labels, so it must gain, unless it confirms an added class.
+    """
     if (held := teacher.rows_to_certify_on()).any():
         found = teacher.learn(_CAUTIONS[0], held)
         policies = [each.policy for each in found.policies.values()]
@@ -87,7 +90,8 @@ def _best_try(teacher: "_Teacher") -> _Try:
     for caution in _CAUTIONS:
         found = teacher.learn(caution, np.zeros_like(held))
         gains = all(new.after.sum() > new.before.sum() for new, _, _ in found.compared.values())
-        if not found.harm and (gains or not harms):
+        confirms = unconfirmed - set(found.unconfirmed)
+        if not found.harm and (gains or confirms or not harms):
             return found
         harms.append(found.harm)
     raise EdgettaError(
@@ -147,7 +151,8 @@ class _Teacher:
             if harm := find_harm(compared[name], material.labels):
                 return _Try({}, {}, compared, harm)
         unused = {name: self._as_it_is(name) for name in self._current if name not in self._used}
-        return _Try(corrections | unused, policies, compared, None)
+        unconfirmed = material.unconfirmed.after(each.new for each in compared.values())
+        return _Try(corrections | unused, policies, compared, None, unconfirmed)
 
     def _as_it_is(self, name: str) -> Correction:
         """No policy runs this model, so no images are kept for it. It never picks a new class."""
@@ -210,7 +215,7 @@ class _Teacher:
             for policy, logits in (old, new)
         )
         truth = self._data.labels[rows]
-        return Comparison(truth, before.index == truth, after.index == truth, after.confidence)
+        return Comparison(truth, before.index == truth, after.index, after.confidence)
 
 
 def _save(bundle: StoredBundle, material: Material, found: _Try) -> StoredBundle:
@@ -249,7 +254,7 @@ def _save(bundle: StoredBundle, material: Material, found: _Try) -> StoredBundle
             policies=policies,
             lessons=lessons_file,
             taught_images=digests_file,
-            unconfirmed=still_unconfirmed(old, examples, material.is_new, len(material.labels)),
+            unconfirmed=found.unconfirmed,
         )
 
     return amend(bundle, change, contents)

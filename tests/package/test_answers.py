@@ -23,6 +23,7 @@ from tests.support import (
     make_bundle_with_features,
     make_graph,
     make_images,
+    named,
     run_cli,
     taught_pair,
 )
@@ -89,8 +90,19 @@ def test_only_a_blank_class_needs_no_contrast(tmp_path):
     bundle = edgetta.Bundle(make_bundle_with_features(tmp_path / "b"))
     bundle.calibrate(make_images(100), budget=1)
     flat = np.arange(0, 256, 5, np.uint8)[:, None, None, None] * np.ones((16, 16, 3), np.uint8)
-    bundle.teach((flat[12:17], ["empty"] * 5), add="empty")
+    images, names = named(*make_images(8, seed=5))
+    bundle.teach((np.concatenate([flat[12:17], images]), [*["empty"] * 5, *names]), add="empty")
     assert {p.accepted for p in assert_like_runtime(bundle.path, flat)[1]} == {True, False}
+
+
+def test_a_class_that_was_added_alone_is_named_but_never_accepted(tmp_path):
+    bundle = edgetta.Bundle(make_bundle_with_features(tmp_path / "b"))
+    bundle.calibrate(make_images(100), budget=1)
+    images, labels = make_images(200, classes=5, seed=3)
+    bundle.teach((images[labels == 4][:5], ["washer"] * 5), add="washer")
+    model, answers = assert_like_runtime(bundle.path, images)
+    assert {(p.label == "washer", p.accepted) for p in answers} == {(True, False), (False, True)}
+    assert "never accepts 'washer'" in model.metadata_props[1].value
 
 
 def test_views_of_several_sizes_share_one_copy_of_the_weights(thrifty, tmp_path):

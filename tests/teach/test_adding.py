@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from edgetta import EdgettaError
+from edgetta.teach.confirming import Unconfirmed
+from edgetta.teach.harm import Comparison
 from tests.support import accuracy, make_images, new_camera, templates
 
 NAMES = np.array(["class0", "class1", "class2", "class3", "washer"])
@@ -127,3 +129,41 @@ def test_another_policy_or_a_few_images_do_not_confirm_an_added_class(bundle, na
     some = np.union1d(np.flatnonzero(OLD)[-240:], np.flatnonzero(~OLD)[-count:])
     bundle.calibrate((IMAGES[some], NAMES[LABELS[some]]), policy="temperature", name=name)
     assert reasons_for_washers(bundle, IMAGES[~OLD][5:105])[-1] == "unsure"
+
+
+@pytest.mark.parametrize("others", ["calibration images", "one class"])
+def test_only_new_photos_of_most_other_classes_confirm_an_added_class(bundle, others):
+    images, labels = make_images(400)  # as the bundle was calibrated on
+    if others == "one class":
+        images, labels = IMAGES[LABELS == 0], LABELS[LABELS == 0]
+    lesson = np.concatenate([IMAGES[FEW], images[:8]]), NAMES[[*LABELS[FEW], *labels[:8]]]
+    assert "two photos" in str(bundle.teach(lesson, add="washer"))
+    assert "does not accept 'washer' while" in str(bundle.info())
+    assert reasons_for_washers(bundle, IMAGES[~OLD][5:105])[-1] == "unsure"
+
+
+@pytest.mark.parametrize(("taken", "waiting"), [(1, (5,)), (2, (4, 5))])
+def test_a_class_that_takes_the_held_out_photos_of_the_others_is_not_confirmed(taken, waiting):
+    truth = np.array([0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 4])
+    answers = np.where(np.arange(len(truth)) < taken, 4, truth)
+    compared = Comparison(truth, truth < 4, answers, np.ones(len(truth)))
+    assert Unconfirmed(waiting=(4, 5), shown=(4,)).after([compared]) == waiting
+
+
+def test_a_lesson_that_confirms_a_class_needs_no_gain_to_be_fitted_gently(bundle, monkeypatch):
+    with bundle.load() as classifier:
+        answers = classifier.predict_batch(IMAGES[:200])
+    right = np.flatnonzero([p.index for p in answers] == LABELS[:200])
+    easiest = sorted(right, key=lambda at: -answers[at].confidence)
+    grown = [*FEW, *(at for c in range(4) for at in [a for a in easiest if LABELS[a] == c][:2])]
+    bundle.teach((IMAGES[FEW], NAMES[LABELS[FEW]]), add="washer")
+    harms = iter(["some harm", None, None])
+    monkeypatch.setattr("edgetta.teach.pipeline.find_harm", lambda *_: next(harms))
+    taught = bundle.teach((IMAGES[grown], NAMES[LABELS[grown]]))
+    assert taught.new.before == 1 and "two photos" not in str(taught)
+
+
+def test_a_policy_with_no_alarm_never_accepts_a_class_that_was_added_alone(bundle):
+    bundle.teach((IMAGES[FEW], NAMES[LABELS[FEW]]), add="washer")
+    bundle.calibrate((IMAGES[-18:], NAMES[LABELS[-18:]]), policy="temperature")
+    assert set(reasons_for_washers(bundle, IMAGES[100:200])) == {"unsure"}

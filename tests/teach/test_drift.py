@@ -289,8 +289,8 @@ def test_a_new_class_leaves_what_is_usual_for_the_others(bundle):
     """Its photos are so varied that few are recognised, so they are odd for the labels they get."""
     before = reference_of(bundle)
     varied = np.kron(np.random.default_rng(0).normal(0, 40, (5, 4, 4, 3)), np.ones((4, 4, 1)))
-    photos = [*pixels(128 + 5 * templates(1, 16, seed=9) + varied), *CLEAN[LABELS == 0][:5]]
-    bundle.teach((photos, ["new"] * 5 + ["class0"] * 5), add=["new"])
+    photos = [*pixels(128 + 5 * templates(1, 16, seed=9) + varied), *CLEAN[:4]]
+    bundle.teach((photos, ["new"] * 5 + [f"class{at}" for at in LABELS[:4]]), add=["new"])
     assert np.mean(reference_of(bundle)["usual"][:4] - before["usual"]) < before["spread"]
 
 

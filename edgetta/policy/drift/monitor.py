@@ -17,7 +17,7 @@ lead. The highest is the score, so a score over 1 is drift. `sightings` tells th
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -35,7 +35,6 @@ from edgetta.policy.drift.reference import (
 from edgetta.policy.drift.shift import SharedShift
 from edgetta.policy.drift.sightings import LEAST_OBJECTS, WINDOW, RecentObjects
 from edgetta.policy.drift.stand_ins import stand_ins
-from edgetta.policy.drift.takeover import Takeover
 from edgetta.policy.looks import Outputs
 
 _MOST_ODD = 2.0  # in standard deviations, so that a few wild frames cannot sound the alarm
@@ -56,15 +55,11 @@ _MOST_AT_ONCE = 20  # of one call's frames or boxes, which bounds its time
 
 
 class DriftMonitor:
-    def __init__(
-        self,
-        reference: DriftReference,
-        first_added: float = math.inf,
-        unconfirmed: Sequence[int] = (),
-    ) -> None:
-        """The last two arguments are as in the bundle's `Manifest`."""
+    def __init__(self, reference: DriftReference, first_added: float = math.inf) -> None:
+        """`first_added` is as in the bundle's `Manifest`."""
         self._first_added = first_added
-        self.takeover = Takeover(unconfirmed, reference.known) if unconfirmed else None
+        self.watched = reference.known  # for each class, whether its objects are counted
+        self.recent_labels = np.zeros(0, int)  # of the objects last judged, oldest first
         self._reference, self._objects = reference, RecentObjects(reference.basis)
         self._shift = SharedShift(reference)
         self._part, self._lead, self._level = Lasting(80), Lasting(150), Lasting(80)
@@ -159,8 +154,7 @@ class DriftMonitor:
         if self.drifted and self.score <= _ENDS_UNDER:
             self._forget_lasting()
         self.drifted = self.score > (_ENDS_UNDER if self.drifted else 1)
-        if self.takeover:
-            self.takeover.judge(self._labels[places])
+        self.recent_labels = self._labels[places]
 
     def _beside_added(
         self, places: np.ndarray, frames: np.ndarray, restless: np.ndarray, doubt: np.ndarray

@@ -6,25 +6,21 @@ tells that from a true batch of the class, so neither is accepted until a lesson
 classes beside it. Until then the class is called unconfirmed.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
+from edgetta.policy.drift.monitor import DriftMonitor
 from edgetta.policy.drift.sightings import LEAST_OBJECTS
 
 _MOST_TAKEN = 1 / 3  # of the objects that would be other classes' in an even mix
 
 
-class Takeover:
-    def __init__(self, unconfirmed: Sequence[int], watched: np.ndarray) -> None:
-        """`watched` marks the classes whose objects are counted. No other can be vouched for."""
-        self._unconfirmed = np.isin(np.arange(len(watched)), unconfirmed)
-        self._unwatched = self._unconfirmed & ~watched
-        even = self._unconfirmed.mean()
-        self._most = even + _MOST_TAKEN * (1 - even)
-        self.doubted = self._unwatched  # for each class, whether its answers are turned down now
+def doubted_classes(unconfirmed: np.ndarray, drift: DriftMonitor | None) -> np.ndarray:
+    """Which classes are not accepted now, of those that `unconfirmed` marks.
 
-    def judge(self, labels: np.ndarray) -> None:
-        """`labels` are the recent objects', oldest first."""
-        takes_many = self._unconfirmed[labels[-LEAST_OBJECTS:]].mean() > self._most
-        self.doubted = self._unconfirmed if takes_many else self._unwatched
+    Only the drift alarm counts objects, so none is accepted that it does not watch.
+    """
+    if not drift:
+        return unconfirmed
+    even, recent = unconfirmed.mean(), drift.recent_labels[-LEAST_OBJECTS:]
+    takes_many = unconfirmed[recent].sum() > LEAST_OBJECTS * (even + _MOST_TAKEN * (1 - even))
+    return unconfirmed if takes_many else unconfirmed & ~drift.watched
