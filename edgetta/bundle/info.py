@@ -1,12 +1,13 @@
 """What a bundle holds, for people and for `--json`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from edgetta.bundle.flags import calibrate_command
-from edgetta.bundle.manifest import DEFAULT_POLICY, Fitted, Manifest, Model, Plan
+from edgetta.bundle.manifest import DEFAULT_POLICY, Fitted, Model, Plan
 from edgetta.bundle.read import StoredBundle
 from edgetta.imaging.views import size_name
 from edgetta.policy.schema import SECOND
@@ -23,7 +24,7 @@ class BundleInfo(Result):
     def blocks(self) -> list[Block]:
         manifest = self.bundle.manifest
         policies: list[Block] = [
-            f"Policy {name!r}: {_in_words(fitted, manifest)}"
+            f"Policy {name!r}: {_in_words(fitted, manifest.labels)}"
             for name, fitted in manifest.policies.items()
         ]
         policies += [
@@ -36,6 +37,11 @@ class BundleInfo(Result):
                 "There is no default policy, so name one of these, or choose it with --default."
                 if manifest.policies
                 else "With no default policy, a frame gets one pass. Run `edgetta calibrate`."
+            )
+        if manifest.unconfirmed:
+            policies.append(
+                f"No lesson has confirmed {some(self._unconfirmed())}, so its answers may be "
+                f"turned down. {HOW_TO_CONFIRM}"
             )
         if self.only_policies:
             return [f"{self.bundle.path} is at version {manifest.version}.", *policies]
@@ -64,6 +70,10 @@ class BundleInfo(Result):
         labels = f"{len(manifest.labels)} labels: {some(manifest.labels, 30)}"
         return [Grid(["bundle", str(self.bundle.path)], rows), labels, "", *policies]
 
+    def _unconfirmed(self) -> list[str]:
+        manifest = self.bundle.manifest
+        return [manifest.labels[at] for at in manifest.unconfirmed]
+
     def _second_rows(self) -> list[tuple[str, str]]:
         second = self.bundle.manifest.models.get(SECOND)
         if second is None:
@@ -87,6 +97,7 @@ class BundleInfo(Result):
             "format_version": manifest.format_version,
             "version": manifest.version,
             "taught": manifest.lessons is not None,
+            "unconfirmed": self._unconfirmed(),
             "model": manifest.main.source,
             "second_model": next(
                 (m.source for n, m in manifest.models.items() if n == SECOND), None
@@ -101,7 +112,7 @@ class BundleInfo(Result):
             "outdated_policies": list(manifest.outdated_policies),
             "policies": {
                 name: {
-                    "description": _in_words(fitted, manifest),
+                    "description": _in_words(fitted, manifest.labels),
                     "mean_passes": fitted.mean_passes,
                     "precision": fitted.precision,
                     "target_accuracy": fitted.policy.target_accuracy,
@@ -127,11 +138,8 @@ def describe_plan(plan: Plan) -> str:
     return f"{plan.precision}, {plan.tensorrt}, for {plan.gpu or 'RTX GPUs'}{sizes}; {state}"
 
 
-def _in_words(fitted: Fitted, manifest: Manifest) -> str:
+def _in_words(fitted: Fitted, labels: Sequence[str]) -> str:
     cost = f"{fitted.mean_passes:.2f} passes a frame, fitted in {fitted.precision}."
-    labels = manifest.labels
-    words = describe_policy(fitted.policy, fitted.stage_shares, bool(fitted.checks), labels)
-    if unconfirmed := [labels[at] for at in manifest.unconfirmed_for(fitted)]:
-        words += f" It does not accept {some(unconfirmed)} while it gets many of the frames."
-        words += f" {HOW_TO_CONFIRM}"
-    return f"{cost} {words}"
+    return (
+        f"{cost} {describe_policy(fitted.policy, fitted.stage_shares, bool(fitted.checks), labels)}"
+    )

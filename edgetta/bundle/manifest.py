@@ -97,7 +97,6 @@ class Fitted(Struct, frozen=True, forbid_unknown_fields=True):
     stage_shares: tuple[float, ...] = ()  # of the calibration images that ran each stage
     drift: File | None = None  # an .npz of `DriftReference`
     examples: File | None = None  # an .npz of `Examples`: what the models made of some images
-    confirmed: tuple[int, ...] = ()  # `unconfirmed` classes that its calibration had many of
     # What `teach` needs in order to fit it again.
     reject_share: float | None = None
     wanted_accuracy: float | None = None  # the policy claims it only while it is certified
@@ -164,10 +163,6 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
     def outputs_of(self, model: Model) -> int:
         """The logits that its graph gives."""
         return model.outputs or len(self.labels)
-
-    def unconfirmed_for(self, fitted: Fitted | None) -> list[int]:
-        """The built-in policies, which are not fitted, accept anything."""
-        return [at for at in self.unconfirmed if fitted and at not in fitted.confirmed]
 
     @property
     def first_added(self) -> int:

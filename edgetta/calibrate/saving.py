@@ -21,7 +21,6 @@ from edgetta.replay.examples import Examples, evenly, most_examples, record
 from edgetta.text import get_logger
 
 log = get_logger(__name__)
-_LEAST_TO_CONFIRM = 20  # independent images; the alarm knows too little of a class with fewer
 
 
 def fitted_fields(
@@ -68,7 +67,6 @@ def save_policy(
         precision=bank.engine.main.precision,
         images=add_file(contents, "calibration-{}.bin", digests),
         examples=add_file(contents, "examples-{}.npz", examples.to_bytes()) if examples else None,
-        confirmed=_confirmed(bank),
         reject_share=options.reject_share,
         wanted_accuracy=options.target_accuracy,
         wanted_max_miss=policy.max_miss,
@@ -99,12 +97,6 @@ def save_policy(
             "The new policy %r drops the old one's %s, so %s. To keep that, give the flag again.",
             *(name, flag, lack),
         )
-
-
-def _confirmed(bank: Bank) -> tuple[int, ...]:
-    samples, labels = bank.data.samples, bank.data.labels
-    waiting = bank.engine.bundle.manifest.unconfirmed
-    return tuple(at for at in waiting if len(set(samples[labels == at])) >= _LEAST_TO_CONFIRM)
 
 
 def _examples(bank: Bank, policy: Policy, fitted_rows: np.ndarray, seen: Decisions) -> Examples:

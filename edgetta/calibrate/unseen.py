@@ -26,7 +26,7 @@ from edgetta.replay.metrics import score
 _CERTIFYING, _CERTIFYING_WITH_CHECKS = 0.7, 0.5
 _AMPLE = 2  # times the least that can certify a miss rate
 _MOST_LOSS = 0.01  # of accuracy, beyond what chance explains
-_MOST_FALSE_ALARMS = 0.9  # of ordinary images; a policy that flags more sorts nothing
+MOST_FALSE_ALARMS = 0.9  # of ordinary images; a policy that flags more sorts nothing
 
 FittedChecks = tuple[Checks, Inspection] | tuple[None, None]
 """As from `fit_checks`, or nothing for a policy without checks."""
@@ -173,7 +173,7 @@ def check_false_alarms(bank: Bank, policy: Policy, rows: np.ndarray, made: Decis
     """Refuse costs under which nearly every ordinary image gets a costly label."""
     costly = np.isin(np.arange(bank.classes), policy.watched)
     flagged = costly[made.index][~costly[bank.data.labels[rows]]]
-    if len(flagged) and flagged.mean() > _MOST_FALSE_ALARMS:
+    if len(flagged) and flagged.mean() > MOST_FALSE_ALARMS:
         label = bank.data.classes[np.bincount(made.index).argmax()]
         fix = "Raise --max-miss" if policy.max_miss else "Lower --cost"
         raise EdgettaError(

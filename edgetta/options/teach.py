@@ -21,7 +21,12 @@ class TeachOptions(Options):
     data: Annotated[Any, labelled_images("A few images of each class that has changed or is new.")]
     _: KW_ONLY
     add: Annotated[
-        Any, Flag("A new class, which goes after the others; may be repeated.", "CLASS", list[str])
+        Any,
+        Flag(
+            "A new class, which goes after the others, or one to confirm; may be repeated.",
+            "CLASS",
+            list[str],
+        ),
     ] = None
     split: SplitName = None
     backend: BackendName = "auto"

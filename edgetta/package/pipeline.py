@@ -39,7 +39,7 @@ def write_package(bundle: StoredBundle, options: PackageOptions) -> Package:
     _outputs(output, deepstream, overwrite)  # to fail before the work
     name, policy, fitted = choose_policy(bundle, options.policy, options.static or deepstream)
     precision = fitted.precision if fitted else "fp32"
-    words, unconfirmed = _describe(policy, fitted, manifest), manifest.unconfirmed_for(fitted)
+    words, unconfirmed = _describe(policy, fitted, manifest), manifest.unconfirmed
     on_cpu: Precision = "int8" if precision == "int8" else "fp32"
     with (
         progress("Writing and checking the graph"),
@@ -114,7 +114,7 @@ def _read_graphs(
 def _describe(policy: Policy, fitted: Fitted | None, manifest: Manifest) -> str:
     shares, has_checks = (fitted.stage_shares, bool(fitted.checks)) if fitted else ((), False)
     words = describe_policy(replace(policy, stream=None), shares, has_checks, manifest.labels)
-    if unconfirmed := [manifest.labels[at] for at in manifest.unconfirmed_for(fitted)]:
+    if unconfirmed := [manifest.labels[at] for at in manifest.unconfirmed]:
         words += (
             f" It never accepts {some(unconfirmed)}: an added class may take the other classes' "
             f"frames, and a file cannot notice that. {HOW_TO_CONFIRM}"

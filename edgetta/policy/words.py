@@ -7,8 +7,8 @@ from edgetta.imaging.views import Preprocessing, View, size_name
 from edgetta.policy.schema import MAIN, Policy, Stage
 
 HOW_TO_CONFIRM = (
-    "Add two photos of each other class to its lesson, newly taken with the same camera, and run "
-    "`edgetta teach` again."
+    "With the camera that took its photos, take two photos of each other class that were never "
+    "taught. Add them all to its lesson at once, and run `edgetta teach` again, naming it in --add."
 )
 _NUMBERS = ("a", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 

@@ -82,7 +82,7 @@ class Answerer:
         self._promises = self.policy.accept_above is not None or limits_misses
         # A class that `teach` added from a few photos draws the frames of an unfamiliar camera.
         self._first_added = models.bundle.manifest.first_added
-        waiting = models.bundle.manifest.unconfirmed_for(self.fitted)
+        waiting = models.bundle.manifest.unconfirmed
         self._unconfirmed = np.isin(range(len(self.labels)), waiting) if waiting else None
         first_pass = self.policy.stages[0].pass_cost
         most_passes = limit("max_passes", max_passes, first_pass)

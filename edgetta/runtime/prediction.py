@@ -17,7 +17,7 @@ class Prediction:
     - `probs`: every class's probability as float32, in the order of `Classifier.labels`. No later
       call changes them.
     - `accepted`: whether to act on it. If not, `reason` says why: "unsure" (under the confidence
-      that the target accuracy needs, or a class that was taught alone may be taking others'
+      that the target accuracy needs, or an added class that no lesson confirmed may take others'
       frames), "drift" (frames have changed, so the policy's promise does not hold, or a class that
       `teach` added is in doubt), "unknown" (like no calibrated class) or "bad frame". More may be
       added. A bundle that is not calibrated accepts everything.

@@ -56,8 +56,9 @@ def check_added_keep_images(manifest: Manifest, stored: list[Examples], now: Exa
         raise EdgettaError(
             f"This lesson gives another label to every image of {added[0]!r}, which `teach` "
             "added. That would leave a class that nothing is known of.",
-            "Nothing was saved. To rename it, run `edgetta undo` to go back to before it was "
-            "added. Or put some other images of it in the lesson.",
+            "Nothing was saved. Put some other images of it in the lesson. A class cannot be "
+            "renamed, but `edgetta undo` removes it if the last change added it. Otherwise export "
+            "to another folder, calibrate that, and teach it.",
         )
 
 

@@ -3,7 +3,7 @@
 `policy.drift.takeover` says why a class needs that.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +19,10 @@ _MOST_TAKEN = 0.2  # of the lesson's images of the other classes, when they are 
 
 
 class Unconfirmed(NamedTuple):
-    waiting: tuple[int, ...]  # with any that this lesson adds
+    waiting: tuple[int, ...]  # from before, and every added class that this lesson has more of
     shown: tuple[int, ...]  # those of them that it has beside enough of the other classes
+    asked: tuple[int, ...] = ()  # those of these that were waiting before
+    is_alone: bool = False  # whether it has more of an added class, but too few of the others
 
     def after(self, new_images: Iterable[Comparison]) -> tuple[int, ...]:
         """The classes that still wait, from each policy's answers to the lesson's new images."""
@@ -31,18 +33,25 @@ class Unconfirmed(NamedTuple):
         return tuple(label for label in self.waiting if label not in self.shown)
 
 
-def find_unconfirmed(bundle: StoredBundle, folder: LabelledSet) -> Unconfirmed:
-    """Images that the bundle has met before do not count: they may be from an earlier camera."""
-    manifest, classes = bundle.manifest, len(folder.classes)
-    waiting = (*manifest.unconfirmed, *range(len(manifest.labels), classes))
+def find_unconfirmed(
+    bundle: StoredBundle, folder: LabelledSet, named: Sequence[int]
+) -> Unconfirmed:
+    """Only the user knows which camera took a class's earlier photos, so it must be `named` again.
+
+    Images that the bundle has met before do not count, since they may be from an earlier camera.
+    """
+    manifest = bundle.manifest
     lists = [fitted.images for fitted in manifest.policies.values()]
     lists += filter(None, [manifest.training_images, manifest.taught_images])
     met = digests_of(b"".join(map(bundle.read, lists)))
-    others = {
-        digest: label
-        for digest, label in zip(folder.digests, folder.labels.tolist(), strict=True)
-        if digest not in met and label not in waiting
-    }
-    needed = min(_ENOUGH_CLASSES, (1 - MOST_LACKING) * (classes - len(waiting)))
-    enough = len(others) >= LEAST_TO_SHOW_A_CAMERA and len(set(others.values())) >= needed
-    return Unconfirmed(waiting, tuple(at for at in waiting if enough and at in folder.labels))
+    labels = dict(zip(folder.digests, folder.labels.tolist(), strict=True))
+    unmet = [label for digest, label in labels.items() if digest not in met]
+    grown = {label for label in unmet if label >= manifest.first_added}
+    grown |= set(range(len(manifest.labels), len(folder.classes)))
+    waiting = tuple(sorted(grown.union(manifest.unconfirmed)))
+    others = [label for label in unmet if label not in waiting]
+    needed = min(_ENOUGH_CLASSES, (1 - MOST_LACKING) * (len(folder.classes) - len(waiting)))
+    if len(others) < LEAST_TO_SHOW_A_CAMERA or len(set(others)) < needed:
+        return Unconfirmed(waiting, (), is_alone=bool(grown))
+    asked = tuple(at for at in manifest.unconfirmed if at in named and at in folder.labels)
+    return Unconfirmed(waiting, (*grown.difference(manifest.unconfirmed), *asked), asked)

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgetta.calibrate.unseen import MOST_FALSE_ALARMS
 from edgetta.replay.metrics import ece
 
 _MOST_LOSS = 0.015  # of the accuracy on the old images, or on the new
+_OLD_CLASS_LIMITS = 0.25, 2.5  # as `Comparison.loses` takes them
 _LEAST_JUDGED = 10  # new images, for saying that they were not learnt
 
 
@@ -49,16 +51,18 @@ class Comparisons(NamedTuple):
     earlier: Comparison | None  # those of earlier lessons
 
 
-def find_harm(compared: Comparisons, labels: Sequence[str]) -> str | None:
-    """The harm, in words."""
+def find_harm(compared: Comparisons, labels: Sequence[str], excused: Sequence[int]) -> str | None:
+    """The harm, in words. The `excused` classes' earlier images may lose."""
     new, old, earlier = compared
+    if earlier:
+        earlier = earlier._replace(before=earlier.before & ~np.isin(earlier.truth, excused))
     for images, name in (old, "old"), (new, "new"):
         if images.loses(_MOST_LOSS, 2):
             _, before, after, _ = images.outcome()
             return f"accuracy on the {name} images would fall from {before:.1%} to {after:.1%}"
     # A lesson may have only five images of a class, so there four of them must be enough. It may
     # also have favoured its classes, which a fuller one rightly takes back.
-    by_class = [(old, "old", (0.25, 2.5))]
+    by_class = [(old, "old", _OLD_CLASS_LIMITS)]
     by_class += [(earlier, "earlier taught", (0.4, 1.9))] if earlier else []
     for images, name, limits in by_class:
         for label in np.unique(images.truth[images.before & ~images.after]):
@@ -69,4 +73,19 @@ def find_harm(compared: Comparisons, labels: Sequence[str]) -> str | None:
                 )
     if len(new.truth) >= _LEAST_JUDGED and new.after.mean() < min(0.5, 2 / len(labels)):
         return f"only {new.after.mean():.0%} of the new images would be right, which is near chance"
+    return None
+
+
+def find_false_alarms(old: Comparison, watched: Sequence[int], may_rise: bool) -> str | None:
+    """As `find_harm`, from answers that heed the costs, which a change of confidence moves too.
+
+    They `may_rise` where they are the price of a miss rate.
+    """
+    ordinary = ~np.isin(old.truth, watched)
+    flagged = np.isin(old.answers, watched)[ordinary]
+    too_many = flagged.sum() > MOST_FALSE_ALARMS * len(flagged)
+    if too_many or (not may_rise and old.loses(*_OLD_CLASS_LIMITS, ordinary)):
+        return (
+            f"the policy's costs would flag {flagged.sum()} of {len(flagged)} ordinary old images"
+        )
     return None

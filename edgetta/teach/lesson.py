@@ -12,6 +12,7 @@ from edgetta.bundle.read import StoredBundle, require_features
 from edgetta.calibrate.acceptance import least_answers
 from edgetta.calibrate.images import group_near_copies
 from edgetta.calibrate.usual.cameras import MOST_LACKING
+from edgetta.data.names import match
 from edgetta.data.sets import LabelledSet, open_set
 from edgetta.errors import EdgettaError
 from edgetta.imaging.views import CropMode
@@ -87,10 +88,9 @@ def gather(engine: LoadedModels, options: TeachOptions) -> Material:
     }
     earlier = stored[manifest.lessons] if manifest.lessons else None
     number = int(earlier.lesson.max()) + 1 if earlier else 1
-    unconfirmed = find_unconfirmed(bundle, images)
-    adds_alone = labels != manifest.labels and not unconfirmed.shown
-    # A folder that has grown is one lesson. But it says nothing of the camera of a new class.
-    if earlier and manifest.lessons and not adds_alone:
+    unconfirmed = find_unconfirmed(bundle, images, match(options.add, labels, aliases))
+    # A folder that has grown is one lesson. But it says nothing of the camera of an added class.
+    if earlier and manifest.lessons and not unconfirmed.is_alone:
         given = set(images.digests)
         is_given = [digest.tobytes() in given for digest in earlier.digests]
         stored[manifest.lessons] = replace(
@@ -124,7 +124,7 @@ def gather(engine: LoadedModels, options: TeachOptions) -> Material:
     examples = _with_groups_of(folder, Examples.join([*parts.values(), new]))
     check_added_keep_images(manifest, list(stored.values()), examples)
     if labels != manifest.labels:
-        check_can_add(bundle, examples, labels, adds_alone)
+        check_can_add(bundle, examples, labels, unconfirmed.is_alone)
     return Material(labels, aliases, examples, own, may_certify, origin == len(parts), unconfirmed)
 
 

@@ -26,12 +26,12 @@ from edgetta.policy.words import HOW_TO_CONFIRM
 from edgetta.progress import progress
 from edgetta.replay.examples import evenly
 from edgetta.runtime.models import LoadedModels
-from edgetta.teach.harm import Comparison, Comparisons, find_harm
+from edgetta.teach.harm import Comparison, Comparisons, find_false_alarms, find_harm
 from edgetta.teach.head_start import head_starts
 from edgetta.teach.layer import fit_correction
 from edgetta.teach.lesson import Material, check_teachable, gather, most_lessons
 from edgetta.teach.recording import Logits, Recording, as_set, corrected
-from edgetta.teach.refit import Refitted, balanced, finished, with_new_gates
+from edgetta.teach.refit import Refitted, balanced, finished, with_few_repeats, with_new_gates
 from edgetta.teach.result import Lesson
 from edgetta.text import some
 
@@ -51,7 +51,7 @@ def teach(engine: LoadedModels, options: TeachOptions) -> Lesson:
     check_bundle_folder(bundle.path)
     check_teachable(bundle)
     material = gather(engine, options)
-    best = _best_try(_Teacher(engine, material), set(bundle.manifest.unconfirmed))
+    best = _best_try(_Teacher(engine, material), set(material.unconfirmed.asked))
     saved = _save(bundle, material, best)
     name = DEFAULT_POLICY if DEFAULT_POLICY in best.compared else next(iter(best.compared))
     new, old, earlier = best.compared[name]
@@ -72,11 +72,14 @@ def teach(engine: LoadedModels, options: TeachOptions) -> Lesson:
             f"{some(unconfirmed)}. So it is not accepted while it gets many of the frames, and "
             f"never in a packaged file. {HOW_TO_CONFIRM}"
         )
+    if confirmed := set(material.unconfirmed.asked) - set(saved.manifest.unconfirmed):
+        names = some([material.labels[at] for at in sorted(confirmed)])
+        notes.append(f"This confirms {names}, if one camera took its photos and the new ones.")
     outcomes = new.outcome(), old.outcome(), earlier and earlier.outcome()
     return Lesson(bundle.path, saved.manifest.version, added, *outcomes, notes)
 
 
-def _best_try(teacher: "_Teacher", unconfirmed: set[int]) -> _Try:
+def _best_try(teacher: "_Teacher", to_confirm: set[int]) -> _Try:
     """Images are kept out of the fit only if they then certify a promise.
 
     A gentler fit could hide wrong labels, so it must gain, unless it confirms an added class.
@@ -90,7 +93,7 @@ def _best_try(teacher: "_Teacher", unconfirmed: set[int]) -> _Try:
     for caution in _CAUTIONS:
         found = teacher.learn(caution, np.zeros_like(held))
         gains = all(new.after.sum() > new.before.sum() for new, _, _ in found.compared.values())
-        confirms = unconfirmed - set(found.unconfirmed)
+        confirms = to_confirm - set(found.unconfirmed)
         if not found.harm and (gains or confirms or not harms):
             return found
         harms.append(found.harm)
@@ -137,7 +140,8 @@ class _Teacher:
             recording = Recording(self._examples, self._data, logits, fitted.policy)
             usable = (material.own[name] | (lesson > 0)) & recording.can_replay()
             rows = balanced(np.flatnonzero(usable & ~held), self._data.labels, lesson)
-            policy, cameras = with_new_gates(fitted, recording, rows), material.cameras(name)
+            policy = with_new_gates(fitted, recording, with_few_repeats(rows, lesson))
+            cameras = material.cameras(name)
             tests = self._tests(name, recording, usable, held)
             policies[name] = finished(fitted, policy, recording, rows, cameras, lesson, tests)
             taught = policies[name].policy, logits
@@ -148,7 +152,12 @@ class _Teacher:
                 if (earlier & usable).any()
                 else None,
             )
-            if harm := find_harm(compared[name], material.labels):
+            harm = find_harm(compared[name], material.labels, material.unconfirmed.asked)
+            if not harm and policy.watched:
+                acted = self._compare((fitted.policy, current), taught, material.own[name], True)
+                watched = list(fitted.wanted_max_miss) or policy.watched
+                harm = find_false_alarms(acted, watched, bool(fitted.wanted_max_miss))
+            if harm:
                 return _Try({}, {}, compared, harm)
         unused = {name: self._as_it_is(name) for name in self._current if name not in self._used}
         unconfirmed = material.unconfirmed.after(each.new for each in compared.values())
@@ -204,18 +213,26 @@ class _Teacher:
         }
 
     def _compare(
-        self, old: tuple[Policy, Logits], new: tuple[Policy, Logits], mask: np.ndarray
+        self,
+        old: tuple[Policy, Logits],
+        new: tuple[Policy, Logits],
+        mask: np.ndarray,
+        with_costs: bool = False,
     ) -> Comparison:
-        """Costs are left out on both sides, since each moves labels away from the likeliest."""
+        """Costs and priors are usually left out, since they move labels from the likeliest."""
         rows = np.flatnonzero(mask)
         before, after = (
             Recording(self._examples, self._data, logits, policy).replay(
-                replace(policy, costs=(), gate_costs=policy.stress_costs, priors=()), rows
+                policy if with_costs else _without_costs(policy), rows
             )
             for policy, logits in (old, new)
         )
         truth = self._data.labels[rows]
         return Comparison(truth, before.index == truth, after.index, after.confidence)
+
+
+def _without_costs(policy: Policy) -> Policy:
+    return replace(policy, costs=(), gate_costs=policy.stress_costs, priors=())
 
 
 def _save(bundle: StoredBundle, material: Material, found: _Try) -> StoredBundle:
@@ -230,7 +247,7 @@ def _save(bundle: StoredBundle, material: Material, found: _Try) -> StoredBundle
         for name, correction in found.corrections.items()
     }
     policies = {
-        name: replace(old.policies[name], confirmed=(), **fitted_fields(contents, *each))
+        name: replace(old.policies[name], **fitted_fields(contents, *each))
         for name, each in found.policies.items()
     }
     lessons_file = add_file(contents, "lessons-{}.npz", kept.to_bytes())

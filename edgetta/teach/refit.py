@@ -24,6 +24,8 @@ from edgetta.policy.drift.reference import DriftReference
 from edgetta.policy.schema import Policy
 from edgetta.teach.recording import Recording
 
+_IMAGES_TO_A_REPEAT = 4
+
 
 class Refitted(NamedTuple):
     """The arguments of `fitted_fields`."""
@@ -41,6 +43,13 @@ def balanced(rows: np.ndarray, labels: np.ndarray, lesson: np.ndarray) -> np.nda
     wanted = np.where(old > 0, old, old[old > 0].mean())
     repeats = np.maximum(1, np.round(wanted / np.maximum(1, taught))).astype(int)
     return rows.repeat(np.where(is_old, 1, repeats[labels]))
+
+
+def with_few_repeats(rows: np.ndarray, lesson: np.ndarray) -> np.ndarray:
+    """Fewer for a small lesson, or a mistake or two in it would set every confidence."""
+    each, repeats = np.unique(rows, return_counts=True)
+    most = max(1, int(np.count_nonzero(lesson[each])) // _IMAGES_TO_A_REPEAT)
+    return each.repeat(np.minimum(repeats, most))
 
 
 def with_new_gates(fitted: Fitted, recording: Recording, rows: np.ndarray) -> Policy:
@@ -100,8 +109,9 @@ def finished(
     checks = None
     if fitted.reject_share:
         checks, _ = fit_checks(recording, policy, usual, fitted.reject_share)
-    seen = recording.replay(policy, rows)
+    as_fitted = recording.replay(policy, with_few_repeats(rows, lesson))
     if target := fitted.wanted_accuracy:
+        seen = recording.replay(policy, rows)
         right = seen.index == recording.data.labels[rows]
         estimate = replace(policy, accept_above=_likely_threshold(seen.confidence, right, target))
         with suppress(EdgettaError):
@@ -109,7 +119,7 @@ def finished(
                 parts = ([one_of_each(recording.data.samples, x) for x in test] for test in tests)
                 estimate = with_target(policy, target, recording, checks, *parts)
         policy = estimate
-    return Refitted(policy, checks, drift, seen)
+    return Refitted(policy, checks, drift, as_fitted)
 
 
 def _likely_threshold(confidence: np.ndarray, right: np.ndarray, target: float) -> float:

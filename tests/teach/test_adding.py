@@ -3,7 +3,7 @@ import pytest
 
 from edgetta import EdgettaError
 from edgetta.teach.confirming import Unconfirmed
-from edgetta.teach.harm import Comparison
+from edgetta.teach.harm import Comparison, Comparisons, find_harm
 from tests.support import accuracy, make_images, new_camera, templates
 
 NAMES = np.array(["class0", "class1", "class2", "class3", "washer"])
@@ -103,32 +103,28 @@ def test_a_batch_is_accepted_once_the_lesson_has_grown_to_show_the_others(bundle
     bundle.teach((IMAGES[FEW], NAMES[LABELS[FEW]]), add="washer")
     bundle.teach((IMAGES[OLD][-8:], NAMES[LABELS[OLD][-8:]]))  # perhaps from another camera
     assert reasons_for_washers(bundle, batch)[-1] == "unsure"
-    assert "two photos" not in str(bundle.teach((IMAGES[grown], NAMES[LABELS[grown]])))
+    lesson = IMAGES[grown], NAMES[LABELS[grown]]
+    assert "naming it in --add" in str(bundle.teach(lesson))  # which says that the camera is one
+    bundle.undo()
+    assert "This confirms 'washer'" in str(bundle.teach(lesson, add="washer"))
     assert set(reasons_for_washers(bundle, batch)) == {None}
 
 
-@pytest.mark.parametrize(("with_it", "reason"), [(True, None), (False, "unsure")])
-def test_calibrating_again_confirms_an_added_class_only_with_its_images(bundle, with_it, reason):
+@pytest.mark.parametrize(("with_it", "first"), [(True, None), (False, "unsure")])
+def test_calibrating_again_does_not_confirm_an_added_class(bundle, with_it, first):
     bundle.teach((IMAGES[FEW], NAMES[LABELS[FEW]]), add="washer")
     some = np.flatnonzero(OLD | with_it)[-300:]
     bundle.calibrate((IMAGES[some], NAMES[LABELS[some]]), policy="temperature")
-    assert set(reasons_for_washers(bundle, IMAGES[~OLD][5:105])) == {reason}
+    reasons = reasons_for_washers(bundle, IMAGES[~OLD][5:105])
+    assert (reasons[0], reasons[-1]) == (first, "unsure")
 
 
 def test_images_that_were_taught_before_do_not_confirm_an_added_class(bundle):
     earlier, glare = np.flatnonzero(OLD)[-8:], in_glare(30)
     bundle.teach((IMAGES[earlier], NAMES[LABELS[earlier]]))
     grown = np.concatenate([IMAGES[earlier], glare[FEW]]), NAMES[LABELS[[*earlier, *FEW]]]
-    assert "same camera" in str(bundle.teach(grown, add="washer"))
+    assert "two photos" in str(bundle.teach(grown, add="washer"))
     assert set(reasons_for_washers(bundle, glare[OLD][:400])[-100:]) == {"unsure"}
-
-
-@pytest.mark.parametrize(("name", "count"), [("other", 60), ("default", 10)])
-def test_another_policy_or_a_few_images_do_not_confirm_an_added_class(bundle, name, count):
-    bundle.teach((IMAGES[FEW], NAMES[LABELS[FEW]]), add="washer")
-    some = np.union1d(np.flatnonzero(OLD)[-240:], np.flatnonzero(~OLD)[-count:])
-    bundle.calibrate((IMAGES[some], NAMES[LABELS[some]]), policy="temperature", name=name)
-    assert reasons_for_washers(bundle, IMAGES[~OLD][5:105])[-1] == "unsure"
 
 
 @pytest.mark.parametrize("others", ["calibration images", "one class"])
@@ -138,7 +134,7 @@ def test_only_new_photos_of_most_other_classes_confirm_an_added_class(bundle, ot
         images, labels = IMAGES[LABELS == 0], LABELS[LABELS == 0]
     lesson = np.concatenate([IMAGES[FEW], images[:8]]), NAMES[[*LABELS[FEW], *labels[:8]]]
     assert "two photos" in str(bundle.teach(lesson, add="washer"))
-    assert "does not accept 'washer' while" in str(bundle.info())
+    assert "No lesson has confirmed 'washer'" in str(bundle.info())
     assert reasons_for_washers(bundle, IMAGES[~OLD][5:105])[-1] == "unsure"
 
 
@@ -159,11 +155,32 @@ def test_a_lesson_that_confirms_a_class_needs_no_gain_to_be_fitted_gently(bundle
     bundle.teach((IMAGES[FEW], NAMES[LABELS[FEW]]), add="washer")
     harms = iter(["some harm", None, None])
     monkeypatch.setattr("edgetta.teach.pipeline.find_harm", lambda *_: next(harms))
-    taught = bundle.teach((IMAGES[grown], NAMES[LABELS[grown]]))
+    taught = bundle.teach((IMAGES[grown], NAMES[LABELS[grown]]), add="washer")
     assert taught.new.before == 1 and "two photos" not in str(taught)
+
+
+def test_more_photos_of_an_added_class_alone_must_be_confirmed_too(bundle):
+    some, glare = np.union1d(FEW, range(10)), in_glare(30)
+    bundle.teach((IMAGES[some], NAMES[LABELS[some]]), add="washer")
+    assert not bundle.info().to_dict()["unconfirmed"]
+    grown = np.concatenate([IMAGES[some], glare[~OLD][5:10]])
+    bundle.teach((grown, [*NAMES[LABELS[some]], *["washer"] * 5]))
+    assert bundle.info().to_dict()["unconfirmed"] == ["washer"]
+    assert None not in reasons_for_washers(bundle, glare[OLD][:400])[-100:]
+
+
+def test_a_class_that_took_every_frame_may_lose_its_own_photos_to_be_confirmed():
+    truth = np.full(5, 4)
+    steady = Comparison(truth, truth == 4, truth, np.ones(5))
+    compared = Comparisons(steady, steady, Comparison(truth, truth == 4, truth * 0, np.ones(5)))
+    assert "earlier taught" in find_harm(compared, NAMES, []) and not find_harm(
+        compared, NAMES, [4]
+    )
 
 
 def test_a_policy_with_no_alarm_never_accepts_a_class_that_was_added_alone(bundle):
     bundle.teach((IMAGES[FEW], NAMES[LABELS[FEW]]), add="washer")
     bundle.calibrate((IMAGES[-18:], NAMES[LABELS[-18:]]), policy="temperature")
     assert set(reasons_for_washers(bundle, IMAGES[100:200])) == {"unsure"}
+    with bundle.load(policy="single") as classifier:
+        assert not classifier.predict(IMAGES[FEW[0]]).accepted
