@@ -140,9 +140,12 @@ def _moved_copies(
     def measured(number: int) -> tuple[float, np.ndarray]:
         taught = comparable & (lesson == number)
         usual, kept = means[labels[taught]], 1.0
-        apart = (usual - usual.mean(axis=0))[:, :width]
-        if len(np.unique(labels[taught])) > 1 and apart.any():
-            kept = np.clip(np.vdot(apart, firsts.features[taught]) / np.vdot(apart, apart), 0, 1)
+        # One class has no others in its lesson to lie apart from, so the old ones stand in.
+        several = len(np.unique(labels[taught])) > 1
+        centre = (usual if several else both[is_old]).mean(axis=0)[:width]
+        if (apart := usual[:, :width] - centre).any():
+            along = np.vdot(apart, firsts.features[taught] - centre)
+            kept = np.clip(along / np.vdot(apart, apart), 0, 1)
         return kept, (both[taught] - kept * usual).mean(axis=0)
 
     def guessed(number: int) -> tuple[float, np.ndarray]:

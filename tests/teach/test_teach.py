@@ -373,3 +373,12 @@ def test_a_lesson_after_calibrating_again_leaves_the_old_images_their_answers(bu
         bundle.teach(named(*new_camera(8, seed=12)))
         classifier.reload()
         assert np.mean(np.equal([p.index for p in classifier.predict_batch(images)], before)) > 0.9
+
+
+def test_a_lesson_of_one_class_shows_that_its_camera_brings_the_classes_closer(bundle):
+    """Were fog taken for a shift alone, the class would draw most frames, and 30% be right."""
+    images, labels = make_images(600, seed=3)
+    foggy, few = images // 3 + 85, np.flatnonzero(labels == 2)[:5]
+    bundle.teach(named(foggy[few], labels[few]))
+    with bundle.load() as classifier:
+        assert accuracy(classifier, foggy, labels) > 0.7
