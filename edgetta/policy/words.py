@@ -8,7 +8,8 @@ from edgetta.policy.schema import MAIN, Policy, Stage
 
 HOW_TO_CONFIRM = (
     "With the camera that took its photos, take two photos of each other class that were never "
-    "taught. Add them all to its lesson at once, and run `edgetta teach` again, naming it in --add."
+    "taught. Put them all in the lesson that has its own, and run `edgetta teach` on that, naming "
+    "it in --add."
 )
 _NUMBERS = ("a", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 

@@ -79,7 +79,7 @@ def find_harm(compared: Comparisons, labels: Sequence[str], excused: Sequence[in
 def find_false_alarms(old: Comparison, watched: Sequence[int], may_rise: bool) -> str | None:
     """As `find_harm`, from answers that heed the costs, which a change of confidence moves too.
 
-    They `may_rise` where they are the price of a miss rate.
+    They `may_rise` where they are the price of a certified miss rate.
     """
     ordinary = ~np.isin(old.truth, watched)
     flagged = np.isin(old.answers, watched)[ordinary]

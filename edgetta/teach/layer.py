@@ -31,6 +31,7 @@ _MOVED_WEIGHT = 0.3
 # A guessed camera keeps this share of the differences between images. And of what no mix of the old
 # classes explains in its lesson, this share is put down to the camera. More would cost recall.
 _GUESS_KEEPS, _GUESS_EXPLAINS = 0.7, 0.5
+_LEAST_KEPT_OF_ONE = 0.3  # as measured on one class, where a shift can pass for shrinking
 LEAST_TO_SHOW_A_CAMERA = 4  # images of old classes in a lesson
 # These bound the time and the memory, where there are many classes.
 _MOST_AXES, _MOST_WEIGHTS, _MOST_OLD_LOGITS = 256, 128_000, 1_500_000
@@ -145,7 +146,7 @@ def _moved_copies(
         centre = (usual if several else both[is_old]).mean(axis=0)[:width]
         if (apart := usual[:, :width] - centre).any():
             along = np.vdot(apart, firsts.features[taught] - centre)
-            kept = np.clip(along / np.vdot(apart, apart), 0, 1)
+            kept = np.clip(along / np.vdot(apart, apart), 0 if several else _LEAST_KEPT_OF_ONE, 1)
         return kept, (both[taught] - kept * usual).mean(axis=0)
 
     def guessed(number: int) -> tuple[float, np.ndarray]:

@@ -169,9 +169,14 @@ def _sort_out(
             "Add some more. If the alarm has sounded on their camera since you calibrated again, "
             "you may instead calibrate on its images, with --name."
         )
+        if bundle.manifest.unconfirmed:
+            fix = (
+                f"An added class waits to be confirmed. {HOW_TO_CONFIRM} If the last change taught "
+                "just such photos without that, run `edgetta undo`, and they count again."
+            )
         raise EdgettaError(
             f"{bundle.path} has been taught all of these images already.",
-            f"Nothing was changed. {HOW_TO_CONFIRM if bundle.manifest.unconfirmed else fix}",
+            f"Nothing was changed. {fix}",
         )
     looks = len({(look, policy.fit) for policy in policies for look in policy.looks})
     if len(new) > (most := most_lessons(bundle.manifest, looks)):

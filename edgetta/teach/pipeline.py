@@ -5,13 +5,11 @@ fifth of the images. Those five give each image an answer from a fit that did no
 temperatures, gates and checks are fitted to these answers, and they decide whether it does harm.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from edgetta.bundle.flags import calibrate_command
 from edgetta.bundle.manifest import DEFAULT_POLICY, File, Manifest
 from edgetta.bundle.read import StoredBundle
 from edgetta.bundle.write import add_file, amend, check_bundle_folder, to_npz
@@ -22,7 +20,6 @@ from edgetta.errors import EdgettaError
 from edgetta.options.teach import TeachOptions
 from edgetta.policy.correction import Correction
 from edgetta.policy.schema import Policy
-from edgetta.policy.words import HOW_TO_CONFIRM
 from edgetta.progress import progress
 from edgetta.replay.examples import evenly
 from edgetta.runtime.models import LoadedModels
@@ -30,10 +27,17 @@ from edgetta.teach.harm import Comparison, Comparisons, find_false_alarms, find_
 from edgetta.teach.head_start import head_starts
 from edgetta.teach.layer import fit_correction
 from edgetta.teach.lesson import Material, check_teachable, gather, most_lessons
+from edgetta.teach.notes import Usable, notes_on
 from edgetta.teach.recording import Logits, Recording, as_set, corrected
-from edgetta.teach.refit import Refitted, balanced, finished, with_few_repeats, with_new_gates
+from edgetta.teach.refit import (
+    Refitted,
+    balanced,
+    finished,
+    with_few_repeats,
+    with_new_gates,
+    with_saved_leads,
+)
 from edgetta.teach.result import Lesson
-from edgetta.text import some
 
 _CAUTIONS = 1, 10, 100  # the penalty's factor at each try
 
@@ -43,7 +47,8 @@ class _Try(NamedTuple):
     policies: dict[str, Refitted]
     compared: dict[str, Comparisons]  # by policy
     harm: str | None
-    unconfirmed: tuple[int, ...] = ()
+    unconfirmed: tuple[int, ...]
+    usable: dict[str, Usable]
 
 
 def teach(engine: LoadedModels, options: TeachOptions) -> Lesson:
@@ -56,25 +61,7 @@ def teach(engine: LoadedModels, options: TeachOptions) -> Lesson:
     name = DEFAULT_POLICY if DEFAULT_POLICY in best.compared else next(iter(best.compared))
     new, old, earlier = best.compared[name]
     added = material.labels[len(bundle.manifest.labels) :]
-    notes = list(_lost_promises(saved))
-    if (material.cameras(name)[material.is_new] < 0).any():
-        lacking = [
-            material.labels[at] for at in material.lacking(material.examples.lesson.max(), name)
-        ]
-        notes.append(
-            f"The lesson has no images of {some(lacking)}. So if it is from a new camera, the "
-            "drift alarm will still sound there. Add them to it, or calibrate again if they "
-            "never appear."
-        )
-    if unconfirmed := [material.labels[at] for at in saved.manifest.unconfirmed]:
-        notes.append(
-            f"No lesson has shown that the other classes keep their answers under the camera of "
-            f"{some(unconfirmed)}. So it is not accepted while it gets many of the frames, and "
-            f"never in a packaged file. {HOW_TO_CONFIRM}"
-        )
-    if confirmed := set(material.unconfirmed.asked) - set(saved.manifest.unconfirmed):
-        names = some([material.labels[at] for at in sorted(confirmed)])
-        notes.append(f"This confirms {names}, if one camera took its photos and the new ones.")
+    notes = notes_on(saved, material, name, best.usable)
     outcomes = new.outcome(), old.outcome(), earlier and earlier.outcome()
     return Lesson(bundle.path, saved.manifest.version, added, *outcomes, notes)
 
@@ -132,10 +119,11 @@ class _Teacher:
         corrections, logits = self._out_of_fold(fold, ~held, caution)
         everywhere = [(np.ones_like(held), self._current)]
         current = corrected(self._examples, len(self._manifest.labels), everywhere)
+        saved = corrected(self._examples, self._classes, [(np.ones_like(held), corrections)])
         earlier = (lesson > 0) & ~material.is_new
         # The correction that is in use has seen the earlier lessons, which would flatter it.
         without = self._out_of_fold(fold, ~held & ~material.is_new, 1)[1] if earlier.any() else {}
-        policies, compared = {}, {}
+        policies, compared, usable_shares = {}, {}, {}
         for name, fitted in self._manifest.policies.items():
             recording = Recording(self._examples, self._data, logits, fitted.policy)
             usable = (material.own[name] | (lesson > 0)) & recording.can_replay()
@@ -143,7 +131,10 @@ class _Teacher:
             policy = with_new_gates(fitted, recording, with_few_repeats(rows, lesson))
             cameras = material.cameras(name)
             tests = self._tests(name, recording, usable, held)
-            policies[name] = finished(fitted, policy, recording, rows, cameras, lesson, tests)
+            found = finished(fitted, policy, recording, rows, cameras, lesson, tests)
+            final = Recording(self._examples, self._data, saved, fitted.policy)
+            old_rows = np.flatnonzero(material.own[name])
+            policies[name] = with_saved_leads(found, recording, final, old_rows)
             taught = policies[name].policy, logits
             compared[name] = Comparisons(
                 self._compare((fitted.policy, current), taught, material.is_new),
@@ -156,12 +147,18 @@ class _Teacher:
             if not harm and policy.watched:
                 acted = self._compare((fitted.policy, current), taught, material.own[name], True)
                 watched = list(fitted.wanted_max_miss) or policy.watched
-                harm = find_false_alarms(acted, watched, bool(fitted.wanted_max_miss))
+                harm = find_false_alarms(acted, watched, bool(found.policy.max_miss))
             if harm:
-                return _Try({}, {}, compared, harm)
+                return _Try({}, {}, compared, harm, (), {})
+            if policy.costs or policy.priors or found.policy.accept_above is not None:
+                sides, masks = (
+                    ((fitted.policy, current), taught),
+                    (material.is_new, material.own[name]),
+                )
+                usable_shares[name] = Usable(*(self._usable(*sides, mask) for mask in masks))
         unused = {name: self._as_it_is(name) for name in self._current if name not in self._used}
         unconfirmed = material.unconfirmed.after(each.new for each in compared.values())
-        return _Try(corrections | unused, policies, compared, None, unconfirmed)
+        return _Try(corrections | unused, policies, compared, None, unconfirmed, usable_shares)
 
     def _as_it_is(self, name: str) -> Correction:
         """No policy runs this model, so no images are kept for it. It never picks a new class."""
@@ -230,6 +227,15 @@ class _Teacher:
         truth = self._data.labels[rows]
         return Comparison(truth, before.index == truth, after.index, after.confidence)
 
+    def _usable(
+        self, old: tuple[Policy, Logits], new: tuple[Policy, Logits], mask: np.ndarray
+    ) -> tuple[float, float]:
+        rows, shares = np.flatnonzero(mask), []
+        for policy, logits in old, new:
+            made = Recording(self._examples, self._data, logits, policy).replay(policy, rows)
+            shares.append(float(np.mean(made.accepted & (made.index == self._data.labels[rows]))))
+        return shares[0], shares[1]
+
 
 def _without_costs(policy: Policy) -> Policy:
     return replace(policy, costs=(), gate_costs=policy.stress_costs, priors=())
@@ -275,19 +281,3 @@ def _save(bundle: StoredBundle, material: Material, found: _Try) -> StoredBundle
         )
 
     return amend(bundle, change, contents)
-
-
-def _lost_promises(bundle: StoredBundle) -> Iterator[str]:
-    for name, fitted in bundle.manifest.policies.items():
-        policy, target = fitted.policy, fitted.wanted_accuracy
-        promise = f"target accuracy of {target:g}" if target else "miss rate"
-        if policy.target_accuracy or policy.max_miss:
-            yield f"The {promise} of policy {name!r} is certified again, on old and new images."
-            if policy.stream:
-                yield "Its streams now answer each frame as `predict` does."
-        elif target or fitted.wanted_max_miss:
-            yield (
-                f"Policy {name!r} no longer claims its {promise}: these images cannot certify it, "
-                "so its threshold is only a best estimate. With a few hundred other images from "
-                f"the camera that is to use it, run: {calibrate_command(bundle, name)}"
-            )

@@ -20,7 +20,7 @@ from edgetta.data.folds import one_of_each
 from edgetta.errors import EdgettaError
 from edgetta.policy.answers import Decisions
 from edgetta.policy.checks import Checks
-from edgetta.policy.drift.reference import DriftReference
+from edgetta.policy.drift.reference import DriftReference, leads
 from edgetta.policy.schema import Policy
 from edgetta.teach.recording import Recording
 
@@ -120,6 +120,23 @@ def finished(
                 estimate = with_target(policy, target, recording, checks, *parts)
         policy = estimate
     return Refitted(policy, checks, drift, as_fitted)
+
+
+def with_saved_leads(
+    found: Refitted, held_out: Recording, saved: Recording, old_rows: np.ndarray
+) -> Refitted:
+    """The alarm was fitted to held-out logits, and will watch those of the fit that is saved.
+
+    They may differ in level, above all in an added class's, which would look like drift.
+    """
+    if not found.drift:
+        return found
+    first = found.policy.looks[:1]
+    unseen, final = (each.outputs(first, old_rows).logits[:, 0] for each in (held_out, saved))
+    labels, classes = final.argmax(axis=1), saved.classes
+    counts = np.maximum(1, np.bincount(labels, minlength=classes))
+    rise = np.bincount(labels, leads(final) - leads(unseen), classes) / counts
+    return found._replace(drift=found.drift._replace(usual_lead=found.drift.usual_lead + rise))
 
 
 def _likely_threshold(confidence: np.ndarray, right: np.ndarray, target: float) -> float:

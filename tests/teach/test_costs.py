@@ -31,3 +31,13 @@ def test_a_lesson_after_which_all_would_be_flagged_is_not_saved(bundle, lesson, 
     monkeypatch.setattr("edgetta.calibrate.staged.stages.fit_temperature", lambda *_: 1000.0)
     with pytest.raises(EdgettaError, match="costs would flag 150 of 150 ordinary old images"):
         bundle.teach(lesson)
+
+
+def test_a_lesson_says_what_share_is_right_and_accepted_under_costs(bundle, lesson):
+    images, labels = make_images(200, seed=4)
+    bundle.calibrate(named(images, labels), cost={"class1": 20}, policy="temperature")
+    with bundle.load() as classifier:
+        answers = classifier.predict_batch(images)
+    usable = np.mean([p.accepted and p.index == at for p, at in zip(answers, labels, strict=True)])
+    taught = bundle.teach(lesson)
+    assert usable < taught.old.before and f"and from {usable:.1%} to" in taught.notes[0]

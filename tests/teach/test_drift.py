@@ -9,13 +9,16 @@ from edgetta.bundle.write import add_file, amend, to_npz
 from edgetta.calibrate.usual.pictures import fit_qualities
 from edgetta.imaging.change import SKETCH
 from edgetta.policy.checks import QUALITY_FLOOR
+from edgetta.policy.correction import Correction
 from edgetta.policy.drift.reference import (
     DriftReference,
+    leads,
     likeliest_cameras,
     quality_excess,
     quality_gaps,
 )
 from edgetta.policy.drift.sightings import RecentObjects
+from edgetta.replay.examples import Examples
 from tests.support import (
     make_bundle,
     make_bundle_with_features,
@@ -464,3 +467,17 @@ def test_a_small_lesson_leaves_the_alarm_as_keen_for_an_unrelated_change(bundle,
     with bundle.load(max_passes=1) as taught, original.load(max_passes=1) as untaught:
         after, before = (np.mean(scores(each, frames)[100:]) for each in (taught, untaught))
     assert after > 0.8 * before > 1
+
+
+def test_the_alarm_expects_the_leads_of_the_fit_that_is_saved(bundle, washers):
+    """With just four photos of the others, the held-out fits guess a camera, and this one not."""
+    images, labels = make_images(4, seed=21)
+    photos = np.concatenate([washers[0][0], images])
+    bundle.teach((photos, [*washers[0][1], *named(images, labels)[1]]), add="washer")
+    stored = open_bundle(bundle.path)
+    examples = Examples.from_stored(stored.arrays(stored.manifest.policies["default"].examples))
+    seen, reference = next(iter(examples.looks.values())), reference_of(bundle)
+    correction = Correction(**stored.arrays(stored.manifest.main.correction))
+    logits = correction.apply(seen.logits, seen.features.astype(np.float32))
+    lag = np.mean(reference["usual_lead"][logits.argmax(axis=1)] - leads(logits))
+    assert abs(lag) < 0.05 * reference["lead_spread"]
