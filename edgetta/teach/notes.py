@@ -10,7 +10,7 @@ from edgetta.teach.lesson import Material
 from edgetta.text import some
 
 
-class Usable(NamedTuple):
+class RightAndAccepted(NamedTuple):
     """The shares of answers that are right and accepted, before and after."""
 
     new: tuple[float, float]
@@ -18,14 +18,14 @@ class Usable(NamedTuple):
 
 
 def notes_on(
-    saved: StoredBundle, material: Material, policy: str, usable: Mapping[str, Usable]
+    saved: StoredBundle, material: Material, policy: str, acted_on: Mapping[str, RightAndAccepted]
 ) -> list[str]:
-    """`usable` has the policies whose costs, priors or threshold change their answers."""
+    """`acted_on` has the policies whose costs, priors or threshold change their answers."""
     notes = [
         f"The table scores each image's likeliest class. With the costs and limits of policy "
         f"{name!r}, the answers that are right and accepted go from {new[0]:.1%} to {new[1]:.1%} "
         f"of the new images, and from {old[0]:.1%} to {old[1]:.1%} of the old."
-        for name, (new, old) in usable.items()
+        for name, (new, old) in acted_on.items()
     ]
     return [
         *notes,

@@ -27,7 +27,7 @@ from edgetta.teach.harm import Comparison, Comparisons, find_false_alarms, find_
 from edgetta.teach.head_start import head_starts
 from edgetta.teach.layer import fit_correction
 from edgetta.teach.lesson import Material, check_teachable, gather, most_lessons
-from edgetta.teach.notes import Usable, notes_on
+from edgetta.teach.notes import RightAndAccepted, notes_on
 from edgetta.teach.recording import Logits, Recording, as_set, corrected
 from edgetta.teach.refit import (
     Refitted,
@@ -48,7 +48,7 @@ class _Try(NamedTuple):
     compared: dict[str, Comparisons]  # by policy
     harm: str | None
     unconfirmed: tuple[int, ...]
-    usable: dict[str, Usable]
+    acted_on: dict[str, RightAndAccepted]
 
 
 def teach(engine: LoadedModels, options: TeachOptions) -> Lesson:
@@ -61,7 +61,7 @@ def teach(engine: LoadedModels, options: TeachOptions) -> Lesson:
     name = DEFAULT_POLICY if DEFAULT_POLICY in best.compared else next(iter(best.compared))
     new, old, earlier = best.compared[name]
     added = material.labels[len(bundle.manifest.labels) :]
-    notes = notes_on(saved, material, name, best.usable)
+    notes = notes_on(saved, material, name, best.acted_on)
     outcomes = new.outcome(), old.outcome(), earlier and earlier.outcome()
     return Lesson(bundle.path, saved.manifest.version, added, *outcomes, notes)
 
@@ -123,7 +123,7 @@ class _Teacher:
         earlier = (lesson > 0) & ~material.is_new
         # The correction that is in use has seen the earlier lessons, which would flatter it.
         without = self._out_of_fold(fold, ~held & ~material.is_new, 1)[1] if earlier.any() else {}
-        policies, compared, usable_shares = {}, {}, {}
+        policies, compared, acted_on = {}, {}, {}
         for name, fitted in self._manifest.policies.items():
             recording = Recording(self._examples, self._data, logits, fitted.policy)
             usable = (material.own[name] | (lesson > 0)) & recording.can_replay()
@@ -155,10 +155,12 @@ class _Teacher:
                     ((fitted.policy, current), taught),
                     (material.is_new, material.own[name]),
                 )
-                usable_shares[name] = Usable(*(self._usable(*sides, mask) for mask in masks))
+                acted_on[name] = RightAndAccepted(
+                    *(self._right_and_accepted(*sides, mask) for mask in masks)
+                )
         unused = {name: self._as_it_is(name) for name in self._current if name not in self._used}
         unconfirmed = material.unconfirmed.after(each.new for each in compared.values())
-        return _Try(corrections | unused, policies, compared, None, unconfirmed, usable_shares)
+        return _Try(corrections | unused, policies, compared, None, unconfirmed, acted_on)
 
     def _as_it_is(self, name: str) -> Correction:
         """No policy runs this model, so no images are kept for it. It never picks a new class."""
@@ -227,7 +229,7 @@ class _Teacher:
         truth = self._data.labels[rows]
         return Comparison(truth, before.index == truth, after.index, after.confidence)
 
-    def _usable(
+    def _right_and_accepted(
         self, old: tuple[Policy, Logits], new: tuple[Policy, Logits], mask: np.ndarray
     ) -> tuple[float, float]:
         rows, shares = np.flatnonzero(mask), []
