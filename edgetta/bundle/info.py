@@ -40,8 +40,8 @@ class BundleInfo(Result):
             )
         if manifest.unconfirmed:
             policies.append(
-                f"No lesson has confirmed {some(self._unconfirmed())}, so its answers may be "
-                f"turned down. {HOW_TO_CONFIRM}"
+                f"No lesson has confirmed {some(manifest.unconfirmed_labels)}, so its answers "
+                f"may be turned down. {HOW_TO_CONFIRM}"
             )
         if self.only_policies:
             return [f"{self.bundle.path} is at version {manifest.version}.", *policies]
@@ -70,10 +70,6 @@ class BundleInfo(Result):
         labels = f"{len(manifest.labels)} labels: {some(manifest.labels, 30)}"
         return [Grid(["bundle", str(self.bundle.path)], rows), labels, "", *policies]
 
-    def _unconfirmed(self) -> list[str]:
-        manifest = self.bundle.manifest
-        return [manifest.labels[at] for at in manifest.unconfirmed]
-
     def _second_rows(self) -> list[tuple[str, str]]:
         second = self.bundle.manifest.models.get(SECOND)
         if second is None:
@@ -97,7 +93,7 @@ class BundleInfo(Result):
             "format_version": manifest.format_version,
             "version": manifest.version,
             "taught": manifest.lessons is not None,
-            "unconfirmed": self._unconfirmed(),
+            "unconfirmed": manifest.unconfirmed_labels,
             "model": manifest.main.source,
             "second_model": next(
                 (m.source for n, m in manifest.models.items() if n == SECOND), None

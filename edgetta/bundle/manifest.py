@@ -170,6 +170,10 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
         return self.outputs_of(self.main)
 
     @property
+    def unconfirmed_labels(self) -> list[str]:
+        return [self.labels[at] for at in self.unconfirmed]
+
+    @property
     def main(self) -> Model:
         return self.models[MAIN]
 

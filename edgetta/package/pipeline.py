@@ -114,7 +114,7 @@ def _read_graphs(
 def _describe(policy: Policy, fitted: Fitted | None, manifest: Manifest) -> str:
     shares, has_checks = (fitted.stage_shares, bool(fitted.checks)) if fitted else ((), False)
     words = describe_policy(replace(policy, stream=None), shares, has_checks, manifest.labels)
-    if unconfirmed := [manifest.labels[at] for at in manifest.unconfirmed]:
+    if unconfirmed := manifest.unconfirmed_labels:
         words += (
             f" It never accepts {some(unconfirmed)}: an added class may take the other classes' "
             f"frames, and a file cannot notice that. {HOW_TO_CONFIRM}"

@@ -16,6 +16,10 @@ class Correction(NamedTuple):
         """The graph's own `outputs` logits, from corrected ones."""
         return (logits - self._change(features))[..., :outputs]
 
+    def change_in_bulk(self, features: np.ndarray) -> np.ndarray:
+        """What `apply` adds, but through BLAS, for use where no model is running."""
+        return features @ self.weight.T + self.bias
+
     def _change(self, features: np.ndarray) -> np.ndarray:
         return np.einsum("...f,cf->...c", features, self.weight) + self.bias
 

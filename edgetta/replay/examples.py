@@ -110,7 +110,7 @@ def record(
         outputs = bank.outputs([look], rows[places], Inspect.FEATURES_AND_QUALITY)
         logits, features, quality, picture = (each[:, 0] for each in outputs)
         if correction := bank.engine.correction(look.model):
-            own = bank.engine.models[look.model][1].outputs or bank.classes
+            own = bank.engine.bundle.manifest.outputs_of(bank.engine.models[look.model][1])
             logits = correction.remove(logits, features, own)
         features = features.astype(
             np.float16 if abs(features).max() < _LARGEST_HALF else np.float32

@@ -64,8 +64,8 @@ class _Answers:
     def _logits(self, rows: _Sightings) -> np.ndarray:
         if not self._correction:
             return rows.logits
-        weight, bias = self._correction
-        return widened(rows.logits, len(bias)) + rows.features @ weight.T + bias
+        change = self._correction.change_in_bulk(rows.features)
+        return widened(rows.logits, change.shape[1]) + change
 
 
 def fit_correction(
@@ -76,9 +76,9 @@ def fit_correction(
     outputs, is_old = rows.logits.shape[1], examples.lesson[rows.image] == 0
     firsts = rows.take(np.unique(rows.image, return_index=True)[1])
     judged = (examples.lesson[firsts.image] == 0) & (examples.labels[firsts.image] < outputs)
-    own, corrected = (
-        _Answers(firsts.take(judged), examples.labels, classes, each) for each in (None, current)
-    )
+    own = corrected = _Answers(firsts.take(judged), examples.labels, classes, None)
+    if examples.after_lessons[examples.lesson == 0].any():
+        corrected = _Answers(firsts.take(judged), examples.labels, classes, current)
     temperature = own.temperature
     old = sample(np.flatnonzero(is_old), _MOST_OLD_LOGITS // classes)
     parts = [rows.take(old), rows.take(~is_old)]

@@ -62,7 +62,7 @@ def _lacking_classes(material: Material, policy: str) -> Iterator[str]:
 
 
 def _added_classes(saved: StoredBundle, material: Material) -> Iterator[str]:
-    if unconfirmed := [material.labels[at] for at in saved.manifest.unconfirmed]:
+    if unconfirmed := saved.manifest.unconfirmed_labels:
         yield (
             f"No lesson has shown that the other classes keep their answers under the camera of "
             f"{some(unconfirmed)}. So it is not accepted while it gets many of the frames, and "

@@ -18,6 +18,7 @@ from edgetta.data.folds import FOLDS, deal
 from edgetta.data.sets import digests_of
 from edgetta.errors import EdgettaError
 from edgetta.options.teach import TeachOptions
+from edgetta.policy.answers import Decisions
 from edgetta.policy.correction import Correction
 from edgetta.policy.schema import Policy
 from edgetta.progress import progress
@@ -40,6 +41,24 @@ from edgetta.teach.refit import (
 from edgetta.teach.result import Lesson
 
 _CAUTIONS = 1, 10, 100  # the penalty's factor at each try
+_Version = tuple[Policy, Logits]
+
+
+class _Replayed(NamedTuple):
+    truth: np.ndarray
+    before: Decisions
+    after: Decisions
+
+    def comparison(self) -> Comparison:
+        truth, before, after = self
+        return Comparison(truth, before.index == truth, after.index, after.confidence)
+
+    def right_and_accepted(self) -> tuple[float, float]:
+        before, after = (
+            float(np.mean(made.accepted & (made.index == self.truth)))
+            for made in (self.before, self.after)
+        )
+        return before, after
 
 
 class _Try(NamedTuple):
@@ -135,29 +154,26 @@ class _Teacher:
             final = Recording(self._examples, self._data, saved, fitted.policy)
             old_rows = np.flatnonzero(material.own[name])
             policies[name] = with_saved_leads(found, recording, final, old_rows)
-            taught = policies[name].policy, logits
+            before, taught = (fitted.policy, current), (policies[name].policy, logits)
             compared[name] = Comparisons(
-                self._compare((fitted.policy, current), taught, material.is_new),
-                self._compare((fitted.policy, current), taught, material.own[name]),
+                self._compare(before, taught, material.is_new),
+                self._compare(before, taught, material.own[name]),
                 self._compare((taught[0], without), taught, earlier & usable)
                 if (earlier & usable).any()
                 else None,
             )
             harm = find_harm(compared[name], material.labels, material.unconfirmed.asked)
-            if not harm and policy.watched:
-                acted = self._compare((fitted.policy, current), taught, material.own[name], True)
-                watched = list(fitted.wanted_max_miss) or policy.watched
-                harm = find_false_alarms(acted, watched, bool(found.policy.max_miss))
+            if not harm and (policy.costs or policy.priors or taught[0].accept_above is not None):
+                new = self._replay(before, taught, material.is_new)
+                old = self._replay(before, taught, material.own[name])
+                acted_on[name] = RightAndAccepted(
+                    new.right_and_accepted(), old.right_and_accepted()
+                )
+                if policy.watched:
+                    watched = list(fitted.wanted_max_miss) or policy.watched
+                    harm = find_false_alarms(old.comparison(), watched, bool(taught[0].max_miss))
             if harm:
                 return _Try({}, {}, compared, harm, (), {})
-            if policy.costs or policy.priors or found.policy.accept_above is not None:
-                sides, masks = (
-                    ((fitted.policy, current), taught),
-                    (material.is_new, material.own[name]),
-                )
-                acted_on[name] = RightAndAccepted(
-                    *(self._right_and_accepted(*sides, mask) for mask in masks)
-                )
         unused = {name: self._as_it_is(name) for name in self._current if name not in self._used}
         unconfirmed = material.unconfirmed.after(each.new for each in compared.values())
         return _Try(corrections | unused, policies, compared, None, unconfirmed, acted_on)
@@ -211,32 +227,18 @@ class _Teacher:
             for name in self._used
         }
 
-    def _compare(
-        self,
-        old: tuple[Policy, Logits],
-        new: tuple[Policy, Logits],
-        mask: np.ndarray,
-        with_costs: bool = False,
-    ) -> Comparison:
-        """Costs and priors are usually left out, since they move labels from the likeliest."""
+    def _compare(self, old: _Version, new: _Version, mask: np.ndarray) -> Comparison:
+        """Costs are left out on both sides, since each moves labels away from the likeliest."""
+        old, new = ((_without_costs(policy), logits) for policy, logits in (old, new))
+        return self._replay(old, new, mask).comparison()
+
+    def _replay(self, old: _Version, new: _Version, mask: np.ndarray) -> _Replayed:
         rows = np.flatnonzero(mask)
         before, after = (
-            Recording(self._examples, self._data, logits, policy).replay(
-                policy if with_costs else _without_costs(policy), rows
-            )
+            Recording(self._examples, self._data, logits, policy).replay(policy, rows)
             for policy, logits in (old, new)
         )
-        truth = self._data.labels[rows]
-        return Comparison(truth, before.index == truth, after.index, after.confidence)
-
-    def _right_and_accepted(
-        self, old: tuple[Policy, Logits], new: tuple[Policy, Logits], mask: np.ndarray
-    ) -> tuple[float, float]:
-        rows, shares = np.flatnonzero(mask), []
-        for policy, logits in old, new:
-            made = Recording(self._examples, self._data, logits, policy).replay(policy, rows)
-            shares.append(float(np.mean(made.accepted & (made.index == self._data.labels[rows]))))
-        return shares[0], shares[1]
+        return _Replayed(self._data.labels[rows], before, after)
 
 
 def _without_costs(policy: Policy) -> Policy:

@@ -28,10 +28,7 @@ def corrected(
         for mask, corrections in parts:
             if correction := corrections.get(key.look.model):
                 own, features = mask[seen.rows], seen.features[mask[seen.rows]].astype(np.float32)
-                # As `Correction.apply`, but through BLAS, since no model is running.
-                logits[own, : len(correction.bias)] += (
-                    features @ correction.weight.T + correction.bias
-                )
+                logits[own, : len(correction.bias)] += correction.change_in_bulk(features)
     return found
 
 

@@ -13,6 +13,7 @@ from edgetta.calibrate.max_miss import with_max_miss
 from edgetta.calibrate.problem import Problem
 from edgetta.calibrate.staged.candidates import Candidates
 from edgetta.calibrate.staged.stages import retuned
+from edgetta.calibrate.usual.classes import class_means
 from edgetta.calibrate.usual.drift import can_guard_a_promise, fit_drift
 from edgetta.calibrate.usual.unknown import fit_checks
 from edgetta.calibrate.usual.usable import fit_usable
@@ -133,9 +134,8 @@ def with_saved_leads(
         return found
     first = found.policy.looks[:1]
     unseen, final = (each.outputs(first, old_rows).logits[:, 0] for each in (held_out, saved))
-    labels, classes = final.argmax(axis=1), saved.classes
-    counts = np.maximum(1, np.bincount(labels, minlength=classes))
-    rise = np.bincount(labels, leads(final) - leads(unseen), classes) / counts
+    rises = leads(final) - leads(unseen)
+    rise = class_means(rises[:, None], final.argmax(axis=1), saved.classes)[:, 0]
     return found._replace(drift=found.drift._replace(usual_lead=found.drift.usual_lead + rise))
 
 
