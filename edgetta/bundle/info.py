@@ -41,7 +41,7 @@ class BundleInfo(Result):
         if manifest.unconfirmed:
             policies.append(
                 f"No lesson has confirmed {some(manifest.unconfirmed_labels)}, so its answers "
-                f"may be turned down. {HOW_TO_CONFIRM}"
+                f"are not accepted. {HOW_TO_CONFIRM}"
             )
         if self.only_policies:
             return [f"{self.bundle.path} is at version {manifest.version}.", *policies]

@@ -117,7 +117,7 @@ def _describe(policy: Policy, fitted: Fitted | None, manifest: Manifest) -> str:
     if unconfirmed := manifest.unconfirmed_labels:
         words += (
             f" It never accepts {some(unconfirmed)}: an added class may take the other classes' "
-            f"frames, and a file cannot notice that. {HOW_TO_CONFIRM}"
+            f"frames until a lesson confirms it. {HOW_TO_CONFIRM}"
         )
     if policy.usable or has_checks:
         return words

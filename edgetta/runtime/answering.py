@@ -15,7 +15,6 @@ from edgetta.policy.answers import DRIFT, UNSURE, Decisions
 from edgetta.policy.decide import decide
 from edgetta.policy.drift.monitor import DriftMonitor
 from edgetta.policy.drift.stand_ins import needed_outputs
-from edgetta.policy.drift.takeover import doubted_classes
 from edgetta.policy.looks import Look, Outputs
 from edgetta.policy.words import HOW_TO_CONFIRM
 from edgetta.runtime.driver import drive
@@ -160,12 +159,12 @@ class Answerer:
         return answers + [None] * (regions.size - len(answers)), elapsed
 
     def _turn_down(self, part: Decisions) -> None:
-        """The answers that the recent frames put in doubt."""
+        """The answers that drift puts in doubt, and those of a class that is not confirmed."""
         if self.drift and self.drift.drifted:
             doubted = self._promises | (part.index >= self._first_added)
             part.reason = np.maximum(part.reason, DRIFT * doubted)
         elif self._unconfirmed is not None:
-            doubted = doubted_classes(self._unconfirmed, self.drift)[part.index]
+            doubted = self._unconfirmed[part.index]
             part.reason = np.maximum(part.reason, UNSURE * doubted)
             if doubted.any():
                 self.say_once(

@@ -1,6 +1,8 @@
 """Whether a lesson shows that an added class leaves the others their answers under its camera.
 
-`policy.drift.takeover` says why a class needs that.
+Photos of one class cannot show what is the class and what is the camera. If they were taken through
+a mesh, say, every frame of that camera may get the new label, and all look usual for it. Nothing
+tells that from a true batch of the class. So it is not accepted until a lesson has confirmed it.
 """
 
 from collections.abc import Iterable, Sequence

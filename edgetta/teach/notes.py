@@ -65,8 +65,7 @@ def _added_classes(saved: StoredBundle, material: Material) -> Iterator[str]:
     if unconfirmed := saved.manifest.unconfirmed_labels:
         yield (
             f"No lesson has shown that the other classes keep their answers under the camera of "
-            f"{some(unconfirmed)}. So it is not accepted while it gets many of the frames, and "
-            f"never in a packaged file. {HOW_TO_CONFIRM}"
+            f"{some(unconfirmed)}. So it is named, but not accepted. {HOW_TO_CONFIRM}"
         )
     if confirmed := set(material.unconfirmed.asked) - set(saved.manifest.unconfirmed):
         names = some([material.labels[at] for at in sorted(confirmed)])

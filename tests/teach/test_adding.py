@@ -44,7 +44,8 @@ def test_a_class_alone_is_refused_if_its_pictures_may_show_a_very_unlike_camera(
 
 
 def test_an_added_class_is_not_accepted_while_the_alarm_is_on(bundle, washers):
-    bundle.teach(washers[0], add="washer")
+    some = np.union1d(FEW, range(10))
+    bundle.teach((IMAGES[some], NAMES[LABELS[some]]), add="washer")
     changed = new_camera(220, seed=6)[0]
     with bundle.load() as classifier:
         assert all(p.accepted for p in classifier.predict_batch(washers[1][:10]))
@@ -84,18 +85,20 @@ def reasons_for_washers(bundle, images):
 
 
 def test_a_class_that_takes_every_frame_of_its_camera_is_not_accepted(bundle, caplog):
-    """The glare makes frames so alike that 20 objects take 126. The alarm would need 550."""
+    """The glare makes frames so alike that the alarm would need 550."""
     images = in_glare(30)
     bundle.teach((images[FEW], NAMES[LABELS[FEW]]), add="washer")
     reasons = reasons_for_washers(bundle, images[OLD][:300])
-    assert len(reasons) > 290 and set(reasons[150:]) == {"unsure"}
+    assert len(reasons) > 290 and set(reasons) == {"unsure"}
     assert caplog.text.count("may be taking their frames") == 1
 
 
-def test_a_class_that_was_taught_alone_is_accepted_among_the_others(bundle):
-    bundle.teach((IMAGES[FEW], NAMES[LABELS[FEW]]), add="washer")
-    reasons = reasons_for_washers(bundle, IMAGES[100:400])
-    assert len(reasons) > 50 and set(reasons) == {None}
+def test_other_cameras_that_share_a_classifier_do_not_get_such_a_class_accepted(bundle):
+    glare, frames = in_glare(30), IMAGES[OLD][:200].copy()
+    bundle.teach((glare[FEW], NAMES[LABELS[FEW]]), add="washer")
+    frames[::4] = glare[OLD][:200:4]
+    reasons = reasons_for_washers(bundle, frames)
+    assert len(reasons) > 45 and None not in reasons
 
 
 def test_a_batch_is_accepted_once_the_lesson_has_grown_to_show_the_others(bundle):
@@ -110,13 +113,12 @@ def test_a_batch_is_accepted_once_the_lesson_has_grown_to_show_the_others(bundle
     assert set(reasons_for_washers(bundle, batch)) == {None}
 
 
-@pytest.mark.parametrize(("with_it", "first"), [(True, None), (False, "unsure")])
-def test_calibrating_again_does_not_confirm_an_added_class(bundle, with_it, first):
+@pytest.mark.parametrize("with_it", [True, False])
+def test_calibrating_again_does_not_confirm_an_added_class(bundle, with_it):
     bundle.teach((IMAGES[FEW], NAMES[LABELS[FEW]]), add="washer")
     some = np.flatnonzero(OLD | with_it)[-300:]
     bundle.calibrate((IMAGES[some], NAMES[LABELS[some]]), policy="temperature")
-    reasons = reasons_for_washers(bundle, IMAGES[~OLD][5:105])
-    assert (reasons[0], reasons[-1]) == (first, "unsure")
+    assert set(reasons_for_washers(bundle, IMAGES[~OLD][5:105])) == {"unsure"}
 
 
 def test_images_that_were_taught_before_do_not_confirm_an_added_class(bundle):
@@ -166,7 +168,8 @@ def test_more_photos_of_an_added_class_alone_must_be_confirmed_too(bundle):
     grown = np.concatenate([IMAGES[some], glare[~OLD][5:10]])
     bundle.teach((grown, [*NAMES[LABELS[some]], *["washer"] * 5]))
     assert bundle.info().to_dict()["unconfirmed"] == ["washer"]
-    assert None not in reasons_for_washers(bundle, glare[OLD][:400])[-100:]
+    reasons = reasons_for_washers(bundle, glare[:400])
+    assert reasons and None not in reasons
 
 
 def test_a_class_that_took_every_frame_may_lose_its_own_photos_to_be_confirmed():

@@ -213,7 +213,8 @@ def test_a_lesson_that_undoes_an_earlier_one_is_not_saved(bundle):
 
 def test_only_an_added_empty_class_may_be_blank(bundle, tmp_path):
     belt = np.random.default_rng(0).normal(70, 0.4, (6, 16, 16, 3)).astype(np.uint8)
-    bundle.teach((belt[:5], ["empty"] * 5), add="empty")
+    images, names = named(*make_images(8, seed=5))
+    bundle.teach((np.concatenate([belt[:5], images]), [*["empty"] * 5, *names]), add="empty")
     with bundle.load() as classifier:
         flat = classifier.predict_batch([np.full_like(belt[0], grey) for grey in range(0, 256, 15)])
         assert classifier.predict(belt[5]).accepted

@@ -58,8 +58,6 @@ class DriftMonitor:
     def __init__(self, reference: DriftReference, first_added: float = math.inf) -> None:
         """`first_added` is as in the bundle's `Manifest`."""
         self._first_added = first_added
-        self.watched = reference.known  # for each class, whether its objects are counted
-        self.recent_labels = np.zeros(0, int)  # of the objects last judged, oldest first
         self._reference, self._objects = reference, RecentObjects(reference.basis)
         self._shift = SharedShift(reference)
         self._part, self._lead, self._level = Lasting(80), Lasting(150), Lasting(80)
@@ -154,7 +152,6 @@ class DriftMonitor:
         if self.drifted and self.score <= _ENDS_UNDER:
             self._forget_lasting()
         self.drifted = self.score > (_ENDS_UNDER if self.drifted else 1)
-        self.recent_labels = self._labels[places]
 
     def _beside_added(
         self, places: np.ndarray, frames: np.ndarray, restless: np.ndarray, doubt: np.ndarray
